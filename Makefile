@@ -1,0 +1,54 @@
+MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+PYTHON ?= python3
+export MODEL
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+NATIVE := $(shell find csrc -type f -not -name '*.pyc')
+CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp')
+
+.PHONY: serve test quick lint format build clean
+
+serve: build
+	@exec $(BIN)/hostless serve "$$MODEL" $(ARGS)
+
+test: lint
+	@tests/tooling/install-system-packages
+	$(BIN)/pytest $(ARGS)
+
+quick: build .venv/test-tools
+	$(BIN)/pytest -m 'not slow' $(ARGS)
+
+lint: build .venv/test-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/python tests/tooling/layering.py
+	$(BIN)/python tests/tooling/typecheck.py
+
+format: .venv/test-tools
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+build: .venv/installed
+
+.venv/installed: pyproject.toml CMakeLists.txt $(NATIVE) | .venv/ready
+	@echo "Building Hostless into .venv"
+	@$(PIP) install --quiet --editable . --config-settings=build-dir=build/editable
+	@touch $@
+
+.venv/test-tools: pyproject.toml | .venv/ready
+	@echo "Installing the test tools into .venv"
+	@$(PIP) install --quiet --group test
+	@touch $@
+
+.venv/ready:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+		"Hostless needs Python 3.11 or later: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	@$(PIP) install --quiet 'pip>=25.1'
+	@touch $@
+
+clean:
+	rm -rf .venv build dist

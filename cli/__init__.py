@@ -1,0 +1,1 @@
+"""The `hostless` command: one small file per subcommand."""

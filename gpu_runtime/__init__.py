@@ -1,0 +1,1 @@
+"""Model loading, the memory plan, the devices and the host process."""

@@ -1,0 +1,1 @@
+"""How KV blocks are named."""

@@ -1,0 +1,1 @@
+"""Fabrics, the handshake, and the link from a frontend to one engine."""

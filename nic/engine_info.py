@@ -1,0 +1,41 @@
+"""What an engine tells a frontend about itself in the handshake."""
+
+from typing import Any
+
+import msgspec
+
+
+class TextAssets(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a frontend needs from the model's folder."""
+
+    tokenizer_json: bytes
+    chat_template: str | None
+    special_tokens: dict[str, str]  # for the template: bos_token, eos_token and so on
+    end_ids: tuple[int, ...]  # every token that ends a reply
+    sampling_defaults: dict[str, Any]  # from generation_config.json, under the API's field names
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    vocab_size: int  # ids that have both an embedding row and a place in the tokenizer's range
+    max_model_len: int
+    kv_cache_tokens: int
+
+
+class Fingerprint(msgspec.Struct, frozen=True, kw_only=True):
+    """Engines with equal fingerprints give the same tokens and can share KV blocks."""
+
+    weights: str
+    quantisation: str
+    config: str
+    tokenizer: str
+    kv_layout: str
+
+    def differences(self, other: "Fingerprint") -> list[str]:
+        return [f for f in self.__struct_fields__ if getattr(self, f) != getattr(other, f)]
+
+
+class EngineInfo(msgspec.Struct, frozen=True, kw_only=True):
+    model_name: str
+    fingerprint: Fingerprint
+    limits: Limits
+    text: TextAssets

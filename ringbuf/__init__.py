@@ -1,0 +1,1 @@
+"""Wire records and ring ends."""
