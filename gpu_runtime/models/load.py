@@ -1,0 +1,82 @@
+"""Turns a model's name into all that an engine needs of it."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+import xxhash
+
+from ...errors import HostlessError
+from ...kernels.operations import StepProgram
+from ...nic.engine_info import TextAssets
+from .architectures import read_config
+from .checkpoint import Checkpoint
+from .config import DecoderConfig
+from .decoder import build_program, program_tensors
+from .dummy import DummyWeights, config_dtype
+from .files import ModelFiles, quoted
+from .locate import locate
+from .missing import missing_config
+from .settings import Settings
+from .text import read_text
+from .weights import Weights
+
+LOAD_FORMATS = ("auto", "safetensors", "dummy")
+
+
+@dataclass(frozen=True)
+class Model:
+    program: StepProgram
+    weights: Weights
+    text: TextAssets
+    vocab_size: int  # ids that may be sent or sampled; the logits buffer can be wider
+    max_positions: int
+    config_digest: str
+    tokenizer_digest: str  # of all of `text`
+
+
+def load_model(name: str, *, load_format: str = "auto", seed: int = 0) -> Model:
+    """Finds or downloads the model and checks it. The weights stay on disk until they are read."""
+    if load_format not in LOAD_FORMATS:
+        raise HostlessError(
+            f"there is no load format {quoted(load_format)}; use one of {', '.join(LOAD_FORMATS)}"
+        )
+    files = locate(name)
+    if files.find("config.json") is None:
+        raise missing_config(files)
+    # Small files first, so that a model is refused before its weights are downloaded.
+    settings = Settings.read(files, "config.json")
+    config = read_config(settings)
+    dummy = load_format == "dummy"
+    text, vocab_size = read_text(files, settings, config.embedding_rows, dummy=dummy)
+    weights: Weights
+    if dummy:
+        weights = DummyWeights(config_dtype(settings), seed)
+    else:
+        config, weights = _open_checkpoint(files, config)
+    return Model(
+        program=build_program(config),
+        weights=weights,
+        text=text,
+        vocab_size=vocab_size,
+        max_positions=config.rope.max_positions,
+        config_digest=_digest(config),
+        tokenizer_digest=_text_digest(text),
+    )
+
+
+def _open_checkpoint(files: ModelFiles, config: DecoderConfig) -> tuple[DecoderConfig, Checkpoint]:
+    checkpoint = Checkpoint(files)
+    if config.tied and not checkpoint.tie_head():
+        config = replace(config, tied=False)
+    checkpoint.verify(program_tensors(build_program(config)))
+    return config, checkpoint
+
+
+def _text_digest(text: TextAssets) -> str:
+    """Indentation and line ends in tokenizer.json do not count."""
+    compact = msgspec.json.format(text.tokenizer_json, indent=-1)
+    return _digest(msgspec.structs.replace(text, tokenizer_json=compact))
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(value, order="sorted"))
