@@ -1,0 +1,1 @@
+"""Hostless and llama.cpp, measured over HTTP in one run."""

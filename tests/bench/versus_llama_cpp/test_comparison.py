@@ -1,0 +1,170 @@
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from hostless.bench.reply import Reply
+from hostless.bench.versus_llama_cpp import comparison, servers, workloads
+from hostless.bench.versus_llama_cpp.checkpoint import Checkpoint, read_checkpoint
+from hostless.bench.versus_llama_cpp.report import MEASURES, compare, format_rows
+from hostless.bench.versus_llama_cpp.servers import HOSTLESS, Launch, peer_launches, running
+from hostless.errors import HostlessError
+
+CHECKPOINT = Checkpoint({f"word{n}": n for n in range(300)}, tensor_bytes=1000)
+WORD_SERVER = [sys.executable, str(Path(__file__).with_name("word_server.py"))]
+
+
+@pytest.fixture
+def journal(tmp_path):
+    return tmp_path / "journal"
+
+
+@pytest.fixture
+def run_comparison(journal, monkeypatch):
+    monkeypatch.setattr(comparison, "SETTLE_S", 0)
+    monkeypatch.setattr(workloads, "IDLE_S", 0.1)
+
+    def run(names, rounds, *flags):
+        command = [*WORD_SERVER, f"--journal={journal}", *flags]
+        ours, peer = Launch(HOSTLESS, command, os.environ), Launch("peer", command, os.environ)
+        plan = comparison.Comparison(ours, lambda slots: [peer], CHECKPOINT, rounds)
+        return asyncio.run(plan.run(names))
+
+    return run
+
+
+def entries(journal):
+    return [json.loads(line) for line in journal.read_text().splitlines()]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+@pytest.mark.slow
+def test_a_whole_run_takes_every_measure_and_leaves_no_process(run_comparison, journal):
+    rows = compare(run_comparison(comparison.NAMES, 2))
+    assert list(rows) == list(MEASURES)
+    taken = {
+        name: [len(figure.samples) for figure in row.servers.values()] for name, row in rows.items()
+    }
+    assert (taken["start"], taken["streams"], taken["longest_gap"]) == ([2, 2], [2, 2], [2, 1])
+    assert not any(is_alive(entry["pid"]) for entry in entries(journal))
+
+
+@pytest.mark.slow
+def test_servers_take_turns_at_going_first_with_identical_prompts(run_comparison, journal):
+    run_comparison(["decode", "prefill"], 2)
+    prefills = [entry for entry in entries(journal) if len(entry["prompt"]) == 512]
+    a, b, c, d = (entry["prompt"] for entry in prefills)
+    assert a == b != c == d
+    a, b, c, d = (entry["pid"] for entry in prefills)
+    assert a == d != b == c
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("cached", r"\(128, 1, 16\)"),
+        ("short", r"\(128, 0, 15\)"),
+        ("wrong-word", "logit_bias"),
+        ("stream-ends", "outlast"),
+    ],
+)
+def test_a_sample_that_would_mislead_stops_the_run(run_comparison, journal, fault, complaint):
+    with pytest.raises(HostlessError, match=complaint):
+        run_comparison(["long-prompt"], 1, f"--fault={fault}")
+    assert not any(is_alive(entry["pid"]) for entry in entries(journal))
+
+
+async def start(command):
+    async with running(Launch("peer", command, os.environ)):
+        pass
+
+
+def test_a_server_that_cannot_start_gives_its_last_line(tmp_path):
+    with pytest.raises(HostlessError, match=r"peer exited with status 3 .*'bad file'"):
+        asyncio.run(start(["sh", "-c", "echo loading; echo bad file >&2; exit 3"]))
+    with pytest.raises(HostlessError, match=r"cannot run .*No such file"):
+        asyncio.run(start([str(tmp_path / "missing")]))
+
+
+def test_a_stuck_server_that_ignores_sigterm_is_ended_with_its_child(journal, monkeypatch):
+    monkeypatch.setattr(servers, "START_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(servers, "STOP_TIMEOUT_S", 0.5)
+    script = 'trap "" TERM; sleep 60 & echo $$ $! > "$0"; wait'
+    with pytest.raises(HostlessError, match="not ready"):
+        asyncio.run(start(["sh", "-c", script, str(journal)]))
+    pids = [int(pid) for pid in journal.read_text().split()]
+    assert eventually(lambda: not any(map(is_alive, pids)))
+
+
+def test_a_server_dies_with_a_benchmark_that_is_killed(journal):
+    program = """
+import asyncio, os, sys
+from hostless.bench.versus_llama_cpp.servers import Launch, running
+command = ["sh", "-c", 'echo $$ > "$0"; exec sleep 60', sys.argv[1]]
+asyncio.run(running(Launch("peer", command, os.environ)).__aenter__())
+"""
+    with subprocess.Popen([sys.executable, "-P", "-c", program, journal]) as benchmark:
+        started = eventually(lambda: journal.exists() and journal.read_text())
+        benchmark.kill()
+    assert eventually(lambda: not is_alive(int(started)))
+
+
+def test_the_peer_runs_with_both_wait_policies_whatever_the_environment(monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    launches = peer_launches("llama-server", "f16.gguf", threads=2, slots=8)
+    assert [launch.environment.get("OMP_WAIT_POLICY") for launch in launches] == [None, "passive"]
+
+
+def test_decode_speed_leaves_out_every_token_of_the_first_chunk():
+    async def stream(*_):
+        counts = {"input_tokens": 16, "cached_tokens": 0, "output_tokens": 128}
+        return Reply(0, 9, [1, 2, 3], first_text=" word0 word0", **counts)
+
+    server = servers.Server("peer", 0, 0, SimpleNamespace(stream=stream), "words")
+    assert asyncio.run(workloads.Workloads(server, CHECKPOINT).decode()) == {"decode": 63}
+
+
+@pytest.mark.parametrize(("start", "end", "gap"), [(10.5, 11.5, 1), (10.5, 13, 5), (9, 11, 10)])
+def test_the_longest_gap_is_one_that_overlaps_the_prompt(start, end, gap):
+    assert workloads.longest_gap([0, 10, 11, 12, 17, 40], start, end) == gap
+
+
+def test_each_ratio_is_against_the_peer_that_is_better_at_that_measure():
+    samples = {HOSTLESS: [90, 120, 500], "spinning": [80, 80, 900], "passive": [100, 100, 100]}
+    rows = compare({"start": samples, "decode": samples, "idle": {HOSTLESS: [1], "passive": [0]}})
+    assert [(row.best_peer, row.ratio) for row in rows.values()] == [
+        ("passive", 1.2),
+        ("spinning", 1.5),
+        ("passive", None),
+    ]
+    decode_line = " ".join(format_rows(rows).splitlines()[1].split())
+    assert decode_line.endswith("120 (90 to 500) 100 (100 to 100) 1.20 passive")
+
+
+@pytest.mark.slow
+def test_a_checkpoint_gives_its_tensor_bytes_and_enough_words_for_every_round():
+    checkpoint = read_checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct")
+    assert checkpoint.tensor_bytes == 2 * 134_515_008
+    prompts_per_round = 1 + 1 + workloads.STREAMS + 3
+    assert len(checkpoint.word_ids) > (comparison.MAX_ROUNDS + 1) * prompts_per_round
