@@ -1,0 +1,48 @@
+"""Gives every failure, aiohttp's own included, an OpenAI-shaped response."""
+
+import logging
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from .api_error import ApiError, quoted
+
+log = logging.getLogger(__name__)
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+@web.middleware
+async def shape_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ApiError as error:
+        return _error_response(error)
+    except web.HTTPMethodNotAllowed as refusal:
+        allowed = ", ".join(sorted(refusal.allowed_methods))
+        message = f"{quoted(request.path)} does not take {request.method}: use {allowed}."
+        response = _error_response(ApiError(405, message))
+        response.headers["Allow"] = allowed
+        return response
+    except web.HTTPNotFound:
+        routes = "/v1/chat/completions, /v1/completions, /v1/models and /health"
+        message = f"There is no route {quoted(request.path)}. The routes are {routes}."
+        return _error_response(ApiError(404, message))
+    except ConnectionError:
+        return web.Response(status=499)  # the client has left, so nobody reads this
+    except Exception:
+        if request.writer.output_size:
+            raise  # too late for a status: aiohttp logs it and breaks the connection
+        log.exception("A request failed inside the frontend.")
+        return _error_response(ApiError(500, "The frontend failed: its log has the cause."))
+
+
+def _error_response(error: ApiError) -> web.Response:
+    response = json_response(error.body(), error.status)
+    if error.status == 429:
+        response.headers["Retry-After"] = "1"
+    return response

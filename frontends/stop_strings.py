@@ -1,0 +1,46 @@
+"""Finds stop strings in text that arrives in pieces."""
+
+from collections.abc import Sequence
+
+
+class StopScanner:
+    """Passes text on, but holds back whatever may yet become a stop string.
+
+    The match that ends first wins, and then the longest, so how the text is split never matters.
+    """
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = stops
+        self._initials = {stop[0] for stop in stops}
+        self.held = ""
+        self.matched = False
+
+    def add(self, new: str, *, may_stop: bool = True) -> str:
+        """Returns the text that is now known to come before any match."""
+        if not self.held and self._initials.isdisjoint(new):
+            return new
+        text = self.held + new
+        if may_stop and (start := self._first_match(text)) is not None:
+            self.matched = True
+            self.held = ""
+            return text[:start]
+        safe = self._first_possible_start(text)
+        self.held = text[safe:]
+        return text[:safe]
+
+    def _first_match(self, text: str) -> int | None:
+        matches = []
+        for stop in self._stops:
+            # A match that lies wholly in the held text was passed over when it came.
+            start = text.find(stop, max(0, len(self.held) - len(stop) + 1))
+            if start >= 0:
+                matches.append((start + len(stop), start))
+        return min(matches)[1] if matches else None
+
+    def _first_possible_start(self, text: str) -> int:
+        for start, letter in enumerate(text):
+            if letter in self._initials:
+                tail = text[start:]
+                if any(stop.startswith(tail) and stop != tail for stop in self._stops):
+                    return start
+        return len(text)
