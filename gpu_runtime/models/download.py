@@ -2,14 +2,16 @@
 
 import errno
 import re
+import sys
 from pathlib import Path
 
 from huggingface_hub import HfApi, constants, errors, hf_hub_download
 
 from ...errors import HostlessError
-from .files import quoted, shown
+from .files import quoted
 
 ANSWER_SECONDS = 10
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 
 
@@ -17,27 +19,21 @@ def list_files(hub_id: str, commit: str) -> tuple[str, list[str]]:
     """The commit (the newest, if none is given) and its files."""
     try:
         info = HfApi().model_info(hub_id, revision=commit or None, timeout=ANSWER_SECONDS)
-        if not re.fullmatch("[0-9a-f]{40}", info.sha or ""):
-            raise ValueError("its answer names no commit")
+        if not re.fullmatch("[0-9a-f]{40}", info.sha or "") or not info.siblings:
+            raise ValueError("its answer lists no commit or no files")
     except Exception as error:
         raise _explain(hub_id, error) from None
-    return str(info.sha), [sibling.rfilename for sibling in info.siblings or ()]
+    return str(info.sha), [sibling.rfilename for sibling in info.siblings]
 
 
 def download_file(hub_id: str, commit: str, name: str, cache: Path) -> Path:
-    """Shows a progress bar."""
+    """The client shows a progress bar on a terminal."""
+    if name.endswith(".safetensors") and not sys.stderr.isatty():
+        print(f"Downloading {name} of {hub_id}", file=sys.stderr)  # a long silence looks hung
     try:
         return Path(hf_hub_download(hub_id, name, revision=commit, cache_dir=cache))
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
-            raise HostlessError(
-                f"cannot save {hub_id} in {shown(cache)} ({error.strerror}); "
-                "make room there, or set HF_HOME to a writable folder"
-            ) from None
         raise _explain(hub_id, error) from None
-
-
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
 
 
 def _explain(hub_id: str, error: BaseException) -> HostlessError:
@@ -55,6 +51,11 @@ def _explain(hub_id: str, error: BaseException) -> HostlessError:
         line = (
             f"{hub_id} is neither a folder nor a model that the Hub offers you; "
             f"check the spelling, or if it is private, {_LOG_IN}"
+        )
+    elif isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+        line = (
+            f"cannot save {hub_id} in the Hub's cache ({error}); "
+            "make room there, or set HF_HOME to a writable folder"
         )
     elif status:
         line = f"the Hub answered HTTP {status} for {hub_id}; try again later"

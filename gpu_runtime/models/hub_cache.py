@@ -59,13 +59,13 @@ class HubModel:
             return self._path("snapshots", name)
         if self._commit and os.path.exists(self._path(".no_exist", name)):
             return None
+        if self._is_downloaded(f"{name}.index.json"):  # the file exists only as shards
+            return None
         try:
             names = self.names()
         except HostlessError:
             # Older clients left no record of absent files, and their caches must work offline.
-            if name in _OPTIONAL or (
-                name == "model.safetensors" and self._is_downloaded(f"{name}.index.json")
-            ):
+            if name in _OPTIONAL:
                 return None
             raise
         if name not in names:

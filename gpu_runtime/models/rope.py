@@ -26,6 +26,8 @@ class Rope:
 def read_rope(config: Settings, head_dim: int, default_positions: int) -> Rope:
     parameters = _parameters(config)
     type_key = "rope_type" if "rope_type" in parameters else "type"
+    if type_key not in parameters and "factor" in parameters:
+        raise parameters.invalid("rope_type", "the kind of scaling that the factor is for")
     scaling = _SCALINGS.get(parameters.text(type_key, "default"))
     if scaling is None:
         raise parameters.unsupported(type_key, f"one of the RoPE types {', '.join(_SCALINGS)}")

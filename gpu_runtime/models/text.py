@@ -3,30 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from ...errors import HostlessError
 from ...nic.engine_info import TextAssets
 from . import byte_tokenizer
-from .files import ModelFiles, damaged, read_utf8
+from .files import ModelFiles, read_utf8
 from .missing import missing_tokenizer
 from .settings import Settings
-
-
-class _AddedToken(msgspec.Struct):
-    id: int
-    content: str
-
-
-class _TokenizerModel(msgspec.Struct):
-    vocab: dict[str, int] | list[tuple[str, float]]  # a Unigram model has the list
-
-
-class _Tokenizer(msgspec.Struct):
-    """The ids of tokenizer.json. Its merges, which are most of it, are skipped unparsed."""
-
-    model: _TokenizerModel
-    added_tokens: list[_AddedToken] = []
+from .vocabulary import Vocabulary, read_vocabulary, with_configured_tokens
 
 
 def read_text(
@@ -38,25 +21,22 @@ def read_text(
         raise missing_tokenizer(files)
     generation = Settings.read(files, "generation_config.json")
     if path is None:
-        tokenizer_json = byte_tokenizer.byte_tokenizer_json()
+        vocabulary = read_vocabulary(Path("tokenizer.json"), byte_tokenizer.byte_tokenizer_json())
         template: str | None = byte_tokenizer.CHAT_TEMPLATE
         special_tokens = {"eos_token": byte_tokenizer.END_TOKEN}
         end_ids = set()  # the config's ids belong to another tokenizer
     else:
-        tokenizer_json = read_utf8(path)
-        tokenizer_config = Settings.read(files, "tokenizer_config.json")
-        template = _chat_template(files, tokenizer_config)
-        special_tokens = _special_tokens(files, tokenizer_config)
+        settings = Settings.read(files, "tokenizer_config.json")
+        vocabulary = with_configured_tokens(read_vocabulary(path, read_utf8(path)), settings)
+        template = _chat_template(files, settings)
+        special_tokens = _special_tokens(files, settings)
         end_ids = _end_ids(generation) | _end_ids(config)
 
-    ordinary, added = _token_ids(path or Path("tokenizer.json"), tokenizer_json)
-    _check_fit(files, ordinary, added, embedding_rows)
-    ids = ordinary | added
-    vocab_size = min(embedding_rows, max(ids.values()) + 1)
-    if (end_token := special_tokens.get("eos_token")) in ids:
-        end_ids.add(ids[end_token])
+    vocab_size = _vocab_size(files, vocabulary, embedding_rows)
+    if (end_id := vocabulary.id_of(special_tokens.get("eos_token", ""))) is not None:
+        end_ids.add(end_id)
     assets = TextAssets(
-        tokenizer_json=tokenizer_json,
+        tokenizer_json=vocabulary.tokenizer_json,
         chat_template=template,
         special_tokens=special_tokens,
         end_ids=tuple(sorted(end for end in end_ids if 0 <= end < vocab_size)),
@@ -65,29 +45,14 @@ def read_text(
     return assets, vocab_size
 
 
-def _token_ids(path: Path, tokenizer_json: bytes) -> tuple[dict[str, int], dict[str, int]]:
-    try:
-        tokenizer = msgspec.json.decode(tokenizer_json, type=_Tokenizer)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise damaged(path, f"is not a valid tokenizer ({error})") from None
-    vocab = tokenizer.model.vocab
-    if not vocab:
-        raise damaged(path, "has no tokens")
-    if isinstance(vocab, list):
-        vocab = {token: number for number, (token, _) in enumerate(vocab)}
-    return vocab, {token.content: token.id for token in tokenizer.added_tokens}
-
-
-def _check_fit(
-    files: ModelFiles, ordinary: dict[str, int], added: dict[str, int], rows: int
-) -> None:
+def _vocab_size(files: ModelFiles, vocabulary: Vocabulary, rows: int) -> int:
     """A padding token added without a row is common and harmless. Words without rows are not."""
-    needed = max((n for token, n in ordinary.items() if token not in added), default=0) + 1
-    if needed > rows:
+    if (needed := vocabulary.word_id_count()) > rows:
         raise HostlessError(
             f"the tokenizer of {files} has {needed} ids but the model has {rows} embedding rows; "
             "use the tokenizer.json that belongs to this model"
         )
+    return min(rows, vocabulary.id_count())
 
 
 def _chat_template(files: ModelFiles, tokenizer_config: Settings) -> str | None:

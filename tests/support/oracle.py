@@ -44,7 +44,7 @@ def greedy(folder, ids, n) -> list[int]:
 
     tokens, fresh, cache = [], list(ids), None
     for _ in range(n):
-        output = model(folder)(torch.tensor([fresh]), past_key_values=cache, use_cache=True)
+        output = model(folder)(torch.tensor([fresh]), cache=cache, use_cache=True)
         fresh, cache = [int(output.logits[0, -1].argmax())], output.past_key_values
         tokens += fresh
     return tokens

@@ -49,5 +49,5 @@ def _choose(config: Settings) -> Architecture:
     if "model_type" not in config:
         raise config.invalid("model_type", "one of " + ", ".join(ARCHITECTURES))
     if config.text("model_type") not in ARCHITECTURES:
-        raise config.unsupported("model_type", supported)
+        raise config.unsupported("model_type", "one of the types " + ", ".join(ARCHITECTURES))
     return ARCHITECTURES[config.text("model_type")]
