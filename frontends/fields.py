@@ -14,7 +14,7 @@ MAX_MESSAGES = 16384
 MAX_SALT_CHARACTERS = 1024
 _FLOAT32_MAX = 3.4e38
 
-Count = Annotated[int, Meta(ge=0)]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Bias = Annotated[float, Meta(ge=-100, le=100)]
 TopLogprobs = Annotated[int, Meta(ge=0, le=MAX_TOP_LOGPROBS)]

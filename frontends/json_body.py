@@ -9,6 +9,7 @@ import msgspec
 from .api_error import ApiError
 
 MAX_NESTING = 64
+MAX_CONTAINERS = 200_000  # parsing holds the GIL, and millions would take seconds
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
@@ -25,7 +26,10 @@ def parse_body(raw: bytes) -> dict[str, Any]:
 
 
 def parse_json(raw: bytes) -> Any:
-    """Raises ValueError unless `raw` is JSON of bounded depth."""
+    """Raises ValueError unless `raw` is JSON of bounded depth and breadth."""
+    brackets = _brackets(raw)
+    if brackets > MAX_CONTAINERS and _brackets(_outside_strings(raw)) > MAX_CONTAINERS:
+        raise ValueError(f"it holds more than {MAX_CONTAINERS} lists and objects")
     try:
         try:
             value = msgspec.json.decode(raw)
@@ -34,9 +38,18 @@ def parse_json(raw: bytes) -> Any:
             value = _without_surrogates(json.loads(raw))
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    if raw.count(b"[") + raw.count(b"{") > MAX_NESTING:
+    if brackets > MAX_NESTING:
         _check_nesting(value)
     return value
+
+
+def _brackets(raw: bytes) -> int:
+    return raw.count(b"[") + raw.count(b"{")
+
+
+def _outside_strings(raw: bytes) -> bytes:
+    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return b"".join(unescaped.split(b'"')[::2])
 
 
 def _without_surrogates(value: Any) -> Any:

@@ -85,11 +85,16 @@ def test_a_body_is_read_however_it_was_saved(server, body, headers):
         (b'{"seed": ' + b"9" * 5000 + b"}", "JSON"),
         (b'{"a":' * 65 + b"1" + b"}" * 65, "nested"),
         (b"[" * 100_000, "nested"),
+        (b'{"a": "\\\\", "b": [' + b"[]," * 200_000 + b"1]}", "200000 lists"),
     ],
-    ids=["empty", "cut", "array", "latin-1", "digits", "deep", "very deep"],
+    ids=["empty", "cut", "array", "latin-1", "digits", "deep", "very deep", "wide"],
 )
 def test_an_unreadable_body_is_400(server, body, cause):
     assert cause in post(server, body).error(400)["message"]
+
+
+def test_brackets_within_text_count_towards_no_limit(server):
+    assert server.complete(user='\\"' + "[{" * 200_000).status == 200
 
 
 def test_an_oversized_body_is_413(server):
