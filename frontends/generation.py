@@ -1,19 +1,16 @@
 """One running request: hears the engine's tokens and turns them into pieces of the reply."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 import msgspec
 
+from ..nic.link import EngineLink, Ticket
 from ..ringbuf.records import End, Final, Token
 from .api_error import ApiError
 from .detokenizer import Detokenizer
 from .jobs import Echo, Job
 from .stop_strings import StopScanner
 from .vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from ..nic.link import EngineLink, Ticket
 
 _FINISH_REASONS = {End.STOP: "stop", End.LENGTH: "length"}
 _FAILURE_STATUSES = {End.INVALID: 400, End.TOO_LARGE: 400, End.DRAINING: 503, End.LINK_LOST: 503}
@@ -48,7 +45,7 @@ class Generation:
         self._ticket: Ticket | None = None
         self._waiter: asyncio.Future[None] | None = None
 
-    def start(self, link: "EngineLink") -> None:
+    def start(self, link: EngineLink) -> None:
         self._ticket = link.submit(self.job.request, self)
 
     def cancel(self) -> None:
@@ -61,7 +58,7 @@ class Generation:
             self.error = error
             self._end()
 
-    def news(self) -> "asyncio.Future[None]":
+    def news(self) -> asyncio.Future[None]:
         """Done at the end, and for a stream also when a token comes."""
         self._waiter = asyncio.get_running_loop().create_future()
         if self.ended:
