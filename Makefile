@@ -5,7 +5,7 @@ export MODEL
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 NATIVE := $(shell find csrc -type f -not -name '*.pyc')
-CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp')
+CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 .PHONY: serve test quick lint format build clean
 

@@ -13,6 +13,7 @@ typedef unsigned long uint64_t;
 #else
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #define HL_FN inline
 #define HL_ASSERT_OFFSET(type, field, offset) static_assert(offsetof(type, field) == (offset))
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");

@@ -1,0 +1,163 @@
+#include "fabric/channel.h"
+
+#include <chrono>
+#include <thread>
+
+namespace hl {
+namespace {
+
+constexpr std::chrono::seconds kTransferTimeLimit{10};
+
+}  // namespace
+
+Channel::Channel(std::unique_ptr<HlEndpoint> endpoint, const HlSlotShape& shape, uint64_t epoch)
+    : shape_(shape),
+      epoch_(epoch),
+      commands_(new uint64_t[shape.command_ring_bytes / kWordBytes]),
+      events_(new uint64_t[shape.event_ring_bytes / kWordBytes]),
+      endpoint_(std::move(endpoint)),
+      staging_region_(endpoint_->register_memory(&staging_, sizeof staging_)),
+      commands_region_(endpoint_->register_memory(commands_.get(), shape.command_ring_bytes)),
+      events_region_(endpoint_->register_memory(events_.get(), shape.event_ring_bytes)) {}
+
+int Channel::stage(const void* record) {
+  HlRecordHeader header;
+  memcpy(&header, record, sizeof header);
+  if (!plausible(header, HL_MAX_RECORD_BYTES)) return HL_FABRIC_OUT_OF_RANGE;
+  const uint64_t kept =
+      header.kind == HL_RECORD_CANCEL ? 0 : shape_.request_credits * sizeof(HlCancel);
+  if (staged_head_ + header.bytes + kept > command_tail_ + shape_.command_ring_bytes) return 0;
+
+  uint64_t words[kMaxRecordWords];
+  memcpy(words, record, header.bytes);
+  const Ring mirror{commands_.get(), shape_.command_ring_bytes};
+  mirror.put(epoch_, staged_head_, words, header.bytes / kWordBytes);
+  staged_head_ += header.bytes;
+  return 1;
+}
+
+int Channel::flush() {
+  uint64_t& head = staging_.header.frontend.command_head;
+  if (head == staged_head_) return 0;
+  HlTransfer batch[3];
+  uint32_t count = 0;
+  while (head < staged_head_) {
+    const uint64_t at = head % shape_.command_ring_bytes;
+    const uint64_t bytes = lesser(staged_head_ - head, shape_.command_ring_bytes - at);
+    batch[count++] = {HL_WRITE,       commands_region_,           at,
+                      HL_REGION_SLOT, command_ring_offset() + at, bytes};
+    head += bytes;
+  }
+  batch[count++] = header_words(HL_WRITE, head, 1);
+  return transfer(batch, count, true);
+}
+
+int Channel::receive(HlReceived& received) {
+  const HlDeviceWords& device = staging_.header.device;
+  HlFrontendWords& mine = staging_.header.frontend;
+  const HlTransfer counters = header_words(HL_READ, device.state, 3);
+  if (const int failure = transfer(&counters, 1)) return failure;
+
+  received = {reinterpret_cast<const uint8_t*>(events_.get()), 0, uint32_t(device.state), 0};
+  if (!plausible(device.command_tail, command_tail_, mine.command_head) ||
+      !plausible(device.event_head, mine.event_tail, mine.event_tail + shape_.event_ring_bytes)) {
+    received.unreadable = 1;
+    return 0;
+  }
+  command_tail_ = device.command_tail;
+  const auto bytes = uint32_t(device.event_head - mine.event_tail);
+  if (bytes == 0) return 0;
+
+  if (const int failure = fetch_events(bytes)) return failure;
+  received.bytes = intact_prefix(bytes);
+  received.unreadable = received.bytes < bytes;
+  if (received.bytes == 0) return 0;
+  mine.event_tail += received.bytes;
+  mine.event_tail_check = event_tail_check(epoch_, mine.event_tail);
+  const HlTransfer acknowledgement = header_words(HL_WRITE, mine.event_tail, 2);
+  return transfer(&acknowledgement, 1, true);
+}
+
+int Channel::fetch_events(uint32_t bytes) {
+  const uint64_t at = staging_.header.frontend.event_tail % shape_.event_ring_bytes;
+  const uint64_t first = lesser<uint64_t>(bytes, shape_.event_ring_bytes - at);
+  const uint64_t ring = event_ring_offset(shape_);
+  const HlTransfer batch[] = {
+      {HL_READ, events_region_, 0, HL_REGION_SLOT, ring + at, first},
+      {HL_READ, events_region_, first, HL_REGION_SLOT, ring, bytes - first}};
+  return transfer(batch, first < bytes ? 2 : 1);
+}
+
+uint32_t Channel::intact_prefix(uint32_t bytes) const {
+  const uint64_t tail = staging_.header.frontend.event_tail;
+  uint32_t at = 0;
+  while (at < bytes) {
+    const uint64_t* record = &events_[at / kWordBytes];
+    const auto header = from_words<HlRecordHeader>(record);
+    if (!plausible(header, bytes - at) ||
+        header.checksum != record_checksum(epoch_, tail + at, record, header.bytes / kWordBytes)) {
+      break;
+    }
+    at += header.bytes;
+  }
+  return at;
+}
+
+int Channel::read_status(HlStatus& status) {
+  const HlTransfer read{HL_READ, staging_region_, offsetof(Staging, status), HL_REGION_STATUS,
+                        0,       sizeof status};
+  if (const int failure = transfer(&read, 1)) return failure;
+  status = from_words<HlStatus>(staging_.status);
+  return status.checksum == status_checksum(staging_.status);
+}
+
+int Channel::read_block_log(uint64_t first, uint32_t count, HlBlockLogEntry* entries) {
+  uint32_t intact = 0;
+  while (intact < count) {
+    const auto at = uint32_t((first + intact) % HL_BLOCK_LOG_ENTRIES);
+    const uint32_t run =
+        lesser(lesser(count - intact, kLogEntriesPerRead), HL_BLOCK_LOG_ENTRIES - at);
+    const uint64_t offset = offsetof(HlStatusRegion, block_log) + at * sizeof(HlBlockLogEntry);
+    const HlTransfer read{HL_READ,          staging_region_, offsetof(Staging, block_log),
+                          HL_REGION_STATUS, offset,          run * sizeof(HlBlockLogEntry)};
+    if (const int failure = transfer(&read, 1)) return failure;
+    for (uint32_t i = 0; i < run; i++) {
+      const HlBlockLogEntry& entry = staging_.block_log[i];
+      if (entry.checksum != block_log_checksum(first + intact, entry.change, entry.name)) {
+        return int(intact);
+      }
+      entries[intact++] = entry;
+    }
+  }
+  return int(intact);
+}
+
+int Channel::beat() {
+  const HlTransfer write = header_words(HL_WRITE, ++staging_.header.frontend.heartbeat, 1);
+  return transfer(&write, 1);
+}
+
+HlTransfer Channel::header_words(uint32_t direction, const uint64_t& first, uint32_t count) const {
+  static_assert(offsetof(Staging, header) == 0, "so that both ends share one offset");
+  const uint64_t offset = uintptr_t(&first) - uintptr_t(&staging_);
+  return {direction, staging_region_, offset, HL_REGION_SLOT, offset, count * kWordBytes};
+}
+
+int Channel::transfer(const HlTransfer* batch, uint32_t count, bool wake_device) {
+  using Clock = std::chrono::steady_clock;
+  const std::lock_guard<std::mutex> lock(endpoint_mutex_);
+  const int64_t number = endpoint_->post(batch, count);
+  int64_t completed = endpoint_->poll();
+  if (completed >= 0 && completed < number) {
+    const auto deadline = Clock::now() + kTransferTimeLimit;
+    while ((completed = endpoint_->poll()) >= 0 && completed < number) {
+      if (Clock::now() > deadline) return HL_FABRIC_TIMED_OUT;
+      std::this_thread::yield();
+    }
+  }
+  if (completed < 0) return int(completed);
+  if (wake_device) endpoint_->ring_doorbell();
+  return 0;
+}
+
+}  // namespace hl

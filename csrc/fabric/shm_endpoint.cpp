@@ -1,0 +1,86 @@
+#include "fabric/shm_endpoint.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "ring/checksum.h"
+#include "ring/ordering.h"
+
+namespace hl {
+namespace {
+
+// Counters and the status page travel in transfers no larger than this.
+constexpr uint64_t kWordwiseBytes = sizeof(HlStatus);
+
+uint8_t* locate(const std::vector<Region>& regions, uint32_t index, uint64_t offset,
+                uint64_t bytes) {
+  if (index >= regions.size()) return nullptr;
+  const Region& region = regions[index];
+  return offset <= region.bytes && bytes <= region.bytes - offset ? region.base + offset : nullptr;
+}
+
+void copy_in_order(uint8_t* to, const uint8_t* from, uint64_t bytes) {
+  const bool aligned = (uintptr_t(to) | uintptr_t(from) | bytes) % kWordBytes == 0;
+  if (aligned && bytes <= kWordwiseBytes) {
+    for (uint64_t i = 0; i < bytes / kWordBytes; i++) {
+      store_counter(reinterpret_cast<uint64_t*>(to) + i,
+                    load_counter(reinterpret_cast<const uint64_t*>(from) + i));
+    }
+    return;
+  }
+  fence();
+  memcpy(to, from, bytes);
+  fence();
+}
+
+}  // namespace
+
+uint32_t MemoryEndpoint::register_memory(void* memory, uint64_t bytes) {
+  local_.push_back({static_cast<uint8_t*>(memory), bytes, true});
+  return uint32_t(local_.size() - 1);
+}
+
+int64_t MemoryEndpoint::post(const HlTransfer* batch, uint32_t count) {
+  for (uint32_t i = 0; i < count && !failure_; i++) failure_ = perform(batch[i]);
+  return ++posted_;
+}
+
+int MemoryEndpoint::perform(const HlTransfer& transfer) const {
+  uint8_t* local = locate(local_, transfer.local_region, transfer.local_offset, transfer.bytes);
+  uint8_t* remote = locate(remote_, transfer.remote_region, transfer.remote_offset, transfer.bytes);
+  if (!local || !remote) return HL_FABRIC_OUT_OF_RANGE;
+  if (transfer.direction == HL_READ) {
+    copy_in_order(local, remote, transfer.bytes);
+  } else if (transfer.direction == HL_WRITE && remote_[transfer.remote_region].writable) {
+    copy_in_order(remote, local, transfer.bytes);
+  } else {
+    return HL_FABRIC_NO_ACCESS;
+  }
+  return 0;
+}
+
+bool ShmEndpoint::connect(const int* region_fds, uint32_t regions, int doorbell_fd) {
+  for (uint32_t i = 0; i < regions; i++) {
+    struct stat file;
+    if (fstat(region_fds[i], &file) != 0) return false;
+    const bool writable = (fcntl(region_fds[i], F_GETFL) & O_ACCMODE) == O_RDWR;
+    void* base = mmap(nullptr, size_t(file.st_size), PROT_READ | (writable ? PROT_WRITE : 0),
+                      MAP_SHARED, region_fds[i], 0);
+    if (base == MAP_FAILED) return false;
+    remote_.push_back({static_cast<uint8_t*>(base), uint64_t(file.st_size), writable});
+  }
+  doorbell_ = fcntl(doorbell_fd, F_DUPFD_CLOEXEC, 0);
+  return doorbell_ >= 0;
+}
+
+ShmEndpoint::~ShmEndpoint() {
+  for (const Region& region : remote_) munmap(region.base, region.bytes);
+  if (doorbell_ >= 0) close(doorbell_);
+}
+
+void ShmEndpoint::ring_doorbell() { eventfd_write(doorbell_, 1); }
+
+}  // namespace hl

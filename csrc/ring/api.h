@@ -1,0 +1,26 @@
+// What Python calls to size slots, to reach shared words and to name blocks.
+#pragma once
+
+#include "ring/wire.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+uint64_t hl_slot_bytes(const HlSlotShape* shape);
+
+uint64_t hl_load_counter(const uint64_t* word);
+void hl_store_counter(uint64_t* word, uint64_t value);
+
+// Copies a status page that is mapped here. Returns 0 if it was caught half-written.
+int hl_copy_status(const HlStatus* page, HlStatus* copy);
+
+HlName hl_keyed_hash(HlName key, const uint8_t* data, size_t bytes);
+
+// Writes one name for each of the first `blocks` full blocks of `tokens`.
+void hl_name_blocks(HlName key, HlName tenant, const uint32_t* tokens, size_t blocks,
+                    HlName* names);
+
+#ifdef __cplusplus
+}
+#endif

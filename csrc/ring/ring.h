@@ -1,0 +1,70 @@
+// Where things lie in a slot, and how a record is put into a ring. Both ends use this.
+#pragma once
+
+#include "ring/checksum.h"
+#include "ring/ordering.h"
+
+namespace hl {
+
+constexpr uint32_t kMaxRecordWords = HL_MAX_RECORD_BYTES / kWordBytes;
+constexpr uint32_t kMaxTokenEventBytes = sizeof(HlToken) + HL_MAX_TOP_LOGPROBS * sizeof(HlLogprob);
+constexpr uint32_t kNameWords = sizeof(HlName) / sizeof(uint32_t);
+constexpr uint32_t kBiasWords = sizeof(HlBias) / sizeof(uint32_t);
+
+HL_FN uint64_t command_ring_offset() { return sizeof(HlSlotHeader); }
+
+HL_FN uint64_t event_ring_offset(const HlSlotShape& shape) {
+  return command_ring_offset() + shape.command_ring_bytes;
+}
+
+HL_FN uint64_t slot_bytes(const HlSlotShape& shape) {
+  return event_ring_offset(shape) + shape.event_ring_bytes;
+}
+
+// The parts of a request's payload, as offsets in 32-bit words. Stop ids start at zero.
+struct PayloadLayout {
+  uint32_t biases, names, tokens, end;
+};
+
+HL_FN PayloadLayout payload_layout(const HlRequest& request) {
+  const uint32_t biases = request.stop_id_count;
+  const uint32_t names = biases + request.bias_count * kBiasWords;
+  const uint32_t tokens = names + request.given_tokens / HL_BLOCK_TOKENS * kNameWords;
+  return {biases, names, tokens, tokens + request.given_tokens};
+}
+
+template <class Record>
+HL_FN Record from_words(const uint64_t* words) {
+  Record record;
+  memcpy(&record, words, sizeof record);
+  return record;
+}
+
+// Whether a header could start a record within the `available` bytes that a counter covers.
+HL_FN bool plausible(HlRecordHeader header, uint64_t available) {
+  return header.bytes >= sizeof(HlRecordHeader) + sizeof(HlHandle) &&
+         header.bytes <= HL_MAX_RECORD_BYTES && header.bytes % kWordBytes == 0 &&
+         header.bytes <= available;
+}
+
+// Whether a counter read from a peer lies within [least, most] and on a word.
+HL_FN bool plausible(uint64_t counter, uint64_t least, uint64_t most) {
+  return counter >= least && counter <= most && counter % kWordBytes == 0;
+}
+
+// Offsets only grow, and a record wraps around the end word by word.
+struct Ring {
+  uint64_t* words;
+  uint32_t bytes;
+
+  HL_FN uint64_t* at(uint64_t offset) const { return words + (offset & (bytes - 1)) / kWordBytes; }
+
+  // Stores a record and its checksum. No reader may look at it until a counter covers it.
+  HL_FN void put(uint64_t epoch, uint64_t offset, const uint64_t* record, uint32_t count) const {
+    const uint64_t checksum = record_checksum(epoch, offset, record, count);
+    store_covered(at(offset), uint32_t(record[0]) | checksum << 32);
+    for (uint32_t i = 1; i < count; i++) store_covered(at(offset + i * kWordBytes), record[i]);
+  }
+};
+
+}  // namespace hl

@@ -1,0 +1,40 @@
+// What the host tells a device's scheduler: once at launch, and later through the control page.
+#pragma once
+
+#include "ring/wire.h"
+
+#define HL_MAX_CONNECTIONS 64
+
+typedef struct {
+  HlName name_key;
+  HlSlotShape slot;
+  uint64_t heartbeat_timeout_ns;   // of a frontend's silence
+  uint64_t unreadable_timeout_ns;  // of retries on a bad counter or checksum
+  uint64_t step_target_ns;         // for a step that prefills while other requests decode
+  uint32_t connections;
+  uint32_t seats;         // requests in one batch
+  uint32_t token_budget;  // of one step; at least `seats`
+  uint32_t logit_budget;  // rows of one step; at least `seats`
+  uint32_t min_chunk;     // prompt tokens that a step takes however slow it is
+  // The context length at which a token's attention costs as much as the rest of its step.
+  uint32_t attention_parity;
+  uint32_t max_length;
+  uint32_t vocab_size;
+  uint32_t blocks;
+  uint32_t prefix_caching;
+} HlSchedulerConfig;
+
+enum { HL_RUN = 0, HL_DRAIN = 1, HL_STOP = 2 };
+
+// No frontend can reach this page.
+typedef struct {
+  // The host writes these. A slot's lease only grows: odd opens it with that epoch, even revokes.
+  uint64_t command;
+  uint64_t lease[HL_MAX_CONNECTIONS];
+  // The device writes this: the lease that it has taken up, after letting go of the one before.
+  uint64_t lease_taken[HL_MAX_CONNECTIONS];
+} HlControl;
+
+#ifdef __cplusplus
+static_assert(sizeof(HlSchedulerConfig) == 96 && sizeof(HlControl) == 1032, "");
+#endif

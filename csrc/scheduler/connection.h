@@ -1,0 +1,90 @@
+// The device's end of one connection. It trusts nothing in the slot, and so keeps its own counters.
+#pragma once
+
+#include "ring/ring.h"
+
+namespace hl {
+
+struct Connection {
+  HlSlotHeader* slot;
+  Ring commands, events;
+
+  uint64_t lease;  // the epoch, while it is odd
+  uint32_t state;
+  uint32_t live_requests;
+  bool paused;  // its event ring could not take another step's events
+
+  uint64_t command_head, command_tail;
+  uint64_t event_head, event_tail;
+  uint64_t heartbeat, silent_ns;
+  uint64_t unreadable_ns;
+  bool unreadable;  // the last look at its counters or its next record failed a check
+
+  uint64_t published_state, published_command_tail, published_event_head;
+  bool has_news;  // for the device's loop, which rings the doorbell and clears it
+
+  HL_FN void attach(void* memory, const HlSlotShape& shape) {
+    auto* words = static_cast<uint64_t*>(memory);
+    slot = static_cast<HlSlotHeader*>(memory);
+    commands = {words + command_ring_offset() / kWordBytes, shape.command_ring_bytes};
+    events = {words + event_ring_offset(shape) / kWordBytes, shape.event_ring_bytes};
+  }
+
+  // Forgets the last peer. The host has zeroed the slot's header if the new lease opens it.
+  HL_FN void take_lease(uint64_t next) {
+    Connection fresh{};
+    fresh.slot = slot;
+    fresh.commands = commands;
+    fresh.events = events;
+    fresh.lease = next;
+    fresh.state = next % 2 ? HL_SLOT_OPEN : HL_SLOT_UNSEEN;
+    *this = fresh;
+  }
+
+  HL_FN bool open() const { return state == HL_SLOT_OPEN; }
+
+  HL_FN uint64_t event_room() const { return events.bytes - (event_head - event_tail); }
+
+  // The command head comes first: a frontend acknowledges a final event before it uses that handle
+  // again, so the event tail that follows is never too old for the commands that the head covers.
+  HL_FN void read_counters(uint64_t elapsed_ns) {
+    const HlFrontendWords& theirs = slot->frontend;
+    const uint64_t head = load_counter(&theirs.command_head);
+    const uint64_t tail = load_counter(&theirs.event_tail);
+    const uint64_t check = load_counter(&theirs.event_tail_check);
+    const uint64_t beat = load_counter(&theirs.heartbeat);
+
+    silent_ns = beat == heartbeat ? silent_ns + elapsed_ns : 0;
+    heartbeat = beat;
+    unreadable_ns = unreadable ? unreadable_ns + elapsed_ns : 0;
+    unreadable = !plausible(head, command_tail, command_tail + commands.bytes) ||
+                 !plausible(tail, event_tail, published_event_head) ||
+                 check != event_tail_check(lease, tail);
+    command_head = unreadable ? command_tail : head;
+    if (!unreadable) event_tail = tail;
+  }
+
+  HL_FN void append_final(HlHandle handle, uint32_t reason, uint32_t cached_tokens) {
+    const HlFinal event{{HL_RECORD_FINAL, sizeof event, 0}, handle, reason, cached_tokens};
+    uint64_t words[sizeof event / kWordBytes];
+    memcpy(words, &event, sizeof event);
+    events.put(lease, event_head, words, sizeof event / kWordBytes);
+    event_head += sizeof event;
+  }
+
+  HL_FN void publish() {
+    publish_word(slot->device.command_tail, published_command_tail, command_tail);
+    publish_word(slot->device.event_head, published_event_head, event_head);
+    publish_word(slot->device.state, published_state, state);
+  }
+
+ private:
+  HL_FN void publish_word(uint64_t& word, uint64_t& published, uint64_t value) {
+    if (value == published) return;
+    store_counter(&word, value);
+    published = value;
+    has_news = true;
+  }
+};
+
+}  // namespace hl

@@ -1,0 +1,100 @@
+// The scheduler, as a device's loop sees it:
+//
+//   start; loop { poll; if (plan) { run the batch; commit } }
+//
+// `poll` may also be called while the batch runs. The source is freestanding, so that the C++
+// compiler and NVRTC both take it: no floats, no allocation, no library, and time is passed in.
+#pragma once
+
+#include "scheduler/intake.h"
+#include "scheduler/planning.h"
+#include "scheduler/results.h"
+
+namespace hl {
+
+// Where things lie in the device's address space.
+struct SchedulerMemory {
+  void* workspace;  // zeroed, and of workspace_bytes
+  HlControl* control;
+  HlStatusRegion* status;
+  void* slots[HL_MAX_CONNECTIONS];
+};
+
+HL_FN uint64_t workspace_bytes(const HlSchedulerConfig& config) {
+  State state{};
+  state.config = config;
+  Arena arena(nullptr);
+  state.carve(arena);
+  return arena.used();
+}
+
+// The status page goes first, so that it is never behind the events that a frontend has seen.
+template <class Team>
+HL_FN void publish(Team& team, State& s) {
+  const uint32_t running = sum(team, s.seats.count, [&](uint32_t i) {
+    return uint32_t(s.seats.resident(s.seats.by_age[i]));
+  });
+  const uint32_t connections = s.config.connections;
+  const uint32_t live =
+      sum(team, connections, [&](uint32_t i) { return s.connections[i].live_requests; });
+  const uint32_t open =
+      sum(team, connections, [&](uint32_t i) { return uint32_t(s.connections[i].open()); });
+  team.once([&] {
+    HlStatus& status = s.status;
+    status.heartbeat++;
+    status.draining = s.command != HL_RUN;
+    status.running = running;
+    status.waiting = live - running;
+    status.total_blocks = s.config.blocks;
+    status.free_blocks = s.pool.available();
+    status.cached_blocks = s.pool.named_count;
+    status.connections = open;
+    status.block_log_head = s.pool.log_head;
+
+    uint64_t words[kStatusWords];
+    memcpy(words, &status, sizeof status);
+    words[0] = status_checksum(words);
+    auto* const page = reinterpret_cast<uint64_t*>(&s.status_region->status);
+    for (uint32_t i = 0; i < kStatusWords; i++) store_checksummed(page + i, words[i]);
+  });
+  team.for_each(connections, [&](uint32_t i) { s.connections[i].publish(); });
+}
+
+template <class Team>
+HL_FN void start(Team& team, State& s, const HlSchedulerConfig& config,
+                 const SchedulerMemory& memory, uint64_t now_ns) {
+  team.once([&] {
+    s = State{};
+    s.config = config;
+    s.control = memory.control;
+    s.status_region = memory.status;
+    s.pool.log = memory.status->block_log;
+    s.polled_at_ns = now_ns;
+    Arena arena(memory.workspace);
+    s.carve(arena);
+  });
+  team.for_each(config.connections,
+                [&](uint32_t i) { s.connections[i].attach(memory.slots[i], config.slot); });
+  team.for_each(config.seats, [&](uint32_t i) { s.seats.vacant[i] = config.seats - 1 - i; });
+  s.pool.reset(team);
+  s.inbox.reset(team, config);
+  publish(team, s);
+}
+
+// Fills `s.batch`, and returns whether there is anything to run.
+template <class Team>
+HL_FN bool plan(Team& team, State& s, uint64_t now_ns) {
+  plan_batch(team, s);
+  team.once([&] { s.pacer.planned_at_ns = now_ns; });
+  publish(team, s);
+  return s.batch.tokens > 0;
+}
+
+template <class Team>
+HL_FN void commit(Team& team, State& s, uint64_t now_ns) {
+  team.once([&] { s.pacer.measure(s.config, s.batch.tokens, now_ns); });
+  apply_results(team, s);
+  publish(team, s);
+}
+
+}  // namespace hl

@@ -1,0 +1,51 @@
+// All that the scheduler knows. It lies in memory that every member of the team can reach.
+#pragma once
+
+#include "scheduler/batch.h"
+#include "scheduler/block_pool.h"
+#include "scheduler/connection.h"
+#include "scheduler/inbox.h"
+#include "scheduler/seats.h"
+#include "scheduler/step_pacer.h"
+#include "scheduler/team.h"
+
+namespace hl {
+
+struct State {
+  HlSchedulerConfig config;
+  HlControl* control;
+  HlStatusRegion* status_region;
+
+  Connection* connections;
+  Inbox inbox;
+  Seats seats;
+  BlockPool pool;
+  Batch batch;
+  StepPacer pacer;
+  HlStatus status;
+
+  uint64_t command;  // the host's, as last read
+  uint64_t polled_at_ns;
+  uint64_t* record;    // the private copy of the command being handled
+  uint32_t* selected;  // scratch, with room for every seat
+
+  HL_FN void carve(Arena& arena) {
+    arena.carve(connections, config.connections);
+    arena.carve(record, kMaxRecordWords);
+    arena.carve(selected, config.seats);
+    batch.carve(arena, config);
+    pool.carve(arena, config.blocks);
+    seats.carve(arena, config);
+    inbox.carve(arena, config);
+  }
+
+  HL_FN bool paused(uint32_t seat) const { return connections[seats.connection[seat]].paused; }
+};
+
+// What an event ring keeps free: a final event for each handle, and one step's token events.
+HL_FN uint64_t event_reserve(const HlSchedulerConfig& config) {
+  return config.slot.request_credits * sizeof(HlFinal) +
+         uint64_t(config.logit_budget) * kMaxTokenEventBytes;
+}
+
+}  // namespace hl
