@@ -1,16 +1,69 @@
 cmake_minimum_required(VERSION 3.26)
 project(hostless LANGUAGES CXX)
 
+option(HOSTLESS_WERROR "Treat warnings as errors" OFF)
+option(HOSTLESS_TESTS "Build the native tests in place of the Python module" OFF)
+
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${HOSTLESS_WERROR})
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
 include_directories(csrc)
+find_package(Threads REQUIRED)
+link_libraries(Threads::Threads)
+
+add_library(hostless STATIC
+  csrc/cpu/api.cpp
+  csrc/cpu/thread_pool.cpp
+  csrc/fabric/api.cpp
+  csrc/fabric/channel.cpp
+  csrc/fabric/shm_endpoint.cpp
+  csrc/ring/api.cpp)
+
+add_executable(hostless-cpu-device csrc/cpu/device.cpp)
+target_link_libraries(hostless-cpu-device PRIVATE hostless)
+
+# One build of the kernels, as csrc/cpu/instruction_sets.h lists it. Further arguments are flags.
+function(add_kernels name lanes registers)
+  string(TOUPPER ${name} macro)
+  add_library(kernels_${name} OBJECT ${PROJECT_SOURCE_DIR}/csrc/cpu/kernels.cpp)
+  target_compile_definitions(kernels_${name} PRIVATE
+    HL_BUILD=${name} HL_${macro} HL_LANES=${lanes} HL_REGISTERS=${registers})
+  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+endfunction()
+
+# Plainest first: where builds share an inline function, the linker keeps the first copy, and that
+# must be one that every CPU can run.
+add_kernels(portable 4 16)
+set(kernel_builds kernels_portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2 8 16 -mavx2 -mfma -mf16c -mtune=haswell)
+  add_kernels(avx512 16 32 -mavx512f -mavx2 -mfma -mf16c)
+  list(APPEND kernel_builds kernels_avx2 kernels_avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_kernels(neon 4 32)
+  list(APPEND kernel_builds kernels_neon)
+endif()
+target_link_libraries(hostless-cpu-device PRIVATE ${kernel_builds})
+
+if(HOSTLESS_TESTS)
+  add_subdirectory(tests/csrc)
+  return()
+endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
-set(bound_headers ring/wire.h)
+set(bound_headers ring/wire.h ring/api.h fabric/api.h scheduler/config.h cpu/launch.h cpu/api.h)
 list(TRANSFORM bound_headers PREPEND ${PROJECT_SOURCE_DIR}/csrc/ OUTPUT_VARIABLE bound_paths)
+set(generator ${PROJECT_SOURCE_DIR}/csrc/bindings/generate.py)
 add_custom_command(
   OUTPUT native.cpp
-  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/csrc/bindings/generate.py native.cpp ${bound_headers}
-  DEPENDS csrc/bindings/generate.py ${bound_paths})
+  COMMAND Python::Interpreter ${generator} native.cpp ${bound_headers}
+  DEPENDS ${generator} ${bound_paths})
 Python_add_library(_native MODULE USE_SABI 3.11 WITH_SOABI native.cpp)
-install(TARGETS _native DESTINATION hostless)
+target_compile_options(_native PRIVATE -w)  # cffi writes this file
+target_link_libraries(_native PRIVATE hostless)
+
+install(TARGETS _native hostless-cpu-device DESTINATION hostless)

@@ -1,0 +1,70 @@
+#include "cpu/api.h"
+
+#include <sys/mman.h>
+
+#include "cpu/instruction_sets.h"
+#include "cpu/layout.h"
+
+namespace hl::cpu {
+namespace {
+
+template <class Element>
+void pack(const HlPackedMatrix& matrix, const Element* rows, uint32_t first, uint32_t count,
+          uint32_t part) {
+  // Short enough that a panel's lines stay in L1 while all its outputs are written to them.
+  constexpr uint32_t kInputsAtOnce = 128;
+  const uint32_t width = 2 * matrix.lanes, per_panel = matrix.gated ? matrix.lanes : width;
+  for (uint32_t row = 0; row < count;) {
+    const uint32_t output = first + row;
+    const uint32_t in_panel = lesser(count - row, per_panel - output % per_panel);
+    Element* const panel =
+        static_cast<Element*>(matrix.panels) + uint64_t(output / per_panel) * matrix.inputs * width;
+    for (uint32_t start = 0; start < matrix.inputs; start += kInputsAtOnce) {
+      const uint32_t end = lesser(start + kInputsAtOnce, matrix.inputs);
+      for (uint32_t i = 0; i < in_panel; i++) {
+        const uint32_t column = output % per_panel + i + (matrix.gated ? part * matrix.lanes : 0);
+        Element* const to = panel + place_in_panel(matrix.dtype, matrix.lanes, column);
+        const Element* const from = rows + uint64_t(row + i) * matrix.inputs;
+        for (uint64_t k = start; k < end; k++) to[k * width] = from[k];
+      }
+    }
+    row += in_panel;
+  }
+}
+
+}  // namespace
+}  // namespace hl::cpu
+
+HlInstructionSet hl_cpu_instruction_set(uint32_t index) {
+  using hl::cpu::kInstructionSets;
+  if (index >= sizeof kInstructionSets / sizeof *kInstructionSets) return {};
+  return {kInstructionSets[index].name, kInstructionSets[index].lanes,
+          kInstructionSets[index].usable()};
+}
+
+void hl_cpu_pack(const HlPackedMatrix* matrix, const void* rows, uint32_t first, uint32_t count,
+                 uint32_t part) {
+  if (matrix->dtype == HL_F32) {
+    hl::cpu::pack(*matrix, static_cast<const float*>(rows), first, count, part);
+  } else {
+    hl::cpu::pack(*matrix, static_cast<const uint16_t*>(rows), first, count, part);
+  }
+}
+
+uint64_t hl_cpu_block_bytes(const HlKvShape* shape) {
+  return hl::cpu::KvLayout(*shape).block_size * sizeof(uint16_t);
+}
+
+// Most systems give shared memory no huge pages when it faults, but will collapse a range that has
+// a page in it (Linux 6.1 and later).
+void hl_cpu_back_with_huge_pages(void* memory, uint64_t bytes) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+  constexpr uintptr_t kHugePage = 2 << 20;
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  const uintptr_t end = uintptr_t(memory) + bytes;
+  for (uintptr_t at = hl::round_up(uintptr_t(memory), kHugePage); at + kHugePage <= end;
+       at += kHugePage) {
+    static_cast<void>(*reinterpret_cast<const volatile char*>(at));
+    if (madvise(reinterpret_cast<void*>(at), kHugePage, kCollapse) != 0) return;
+  }
+}

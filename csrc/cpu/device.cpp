@@ -1,0 +1,152 @@
+// The CPU device: a process with no Python that runs the scheduler and the step program.
+// Its one argument is a descriptor that holds an HlCpuLaunch and the operations.
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+
+#include "cpu/instruction_sets.h"
+#include "cpu/step.h"
+#include "scheduler/scheduler.h"
+
+namespace hl::cpu {
+
+#define HL_DECLARE(name, lanes, usable) \
+  namespace name {                      \
+  extern const Kernels kKernels;        \
+  }
+HL_FOR_EACH_INSTRUCTION_SET(HL_DECLARE)
+#define HL_ADDRESS(name, lanes, usable) &name::kKernels,
+const Kernels* const kBuilds[] = {HL_FOR_EACH_INSTRUCTION_SET(HL_ADDRESS)};
+
+namespace {
+
+// Frontends on `shm` ring the doorbell. This bounds the wait for what rings none, and keeps the
+// status page's heartbeat going.
+constexpr int kIdlePollMs = 50;
+
+void* mapped(void* memory) {
+  if (memory == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
+  return memory;
+}
+
+void* map_file(int fd, int protection, int flags = 0) {
+  struct stat file;
+  if (fstat(fd, &file) != 0) throw std::system_error(errno, std::generic_category(), "fstat");
+  return mapped(mmap(nullptr, size_t(file.st_size), protection, MAP_SHARED | flags, fd, 0));
+}
+
+// Sized for the largest batch, but only the pages that get used take up memory.
+uint8_t* map_private(uint64_t bytes) {
+  return static_cast<uint8_t*>(mapped(mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)));
+}
+
+uint64_t now_ns() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  return uint64_t(std::chrono::nanoseconds(now).count());
+}
+
+// Standard input is a pipe from the host. A thread watches it, so that the device follows a dead
+// host even from the middle of a step.
+void exit_with_host() {
+  std::thread([] {
+    char byte;
+    while (read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR) {
+    }
+    _exit(0);
+  }).detach();
+}
+
+SchedulerMemory map_scheduler_memory(const HlCpuLaunch& launch) {
+  constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+  SchedulerMemory memory{map_private(workspace_bytes(launch.scheduler)),
+                         static_cast<HlControl*>(map_file(launch.control_fd, kReadWrite)),
+                         static_cast<HlStatusRegion*>(map_file(launch.status_fd, kReadWrite)),
+                         {}};
+  // Seats are sparse: a huge page behind each would be mostly empty.
+  madvise(memory.workspace, workspace_bytes(launch.scheduler), MADV_NOHUGEPAGE);
+  for (uint32_t i = 0; i < launch.scheduler.connections; i++) {
+    memory.slots[i] = map_file(launch.slot_fds[i], kReadWrite);
+  }
+  return memory;
+}
+
+Step map_step(const HlCpuLaunch& launch, const State& state, ThreadPool& pool) {
+  const ScratchBytes scratch = kBuilds[launch.instruction_set]->scratch_bytes(launch);
+  uint8_t* const activations = map_private(launch.activation_bytes);
+  madvise(activations, launch.activation_bytes, MADV_HUGEPAGE);
+  return {state,
+          pool,
+          launch.kv,
+          static_cast<uint8_t*>(map_file(launch.weights_fd, PROT_READ, MAP_POPULATE)),
+          activations,
+          static_cast<uint16_t*>(map_file(launch.kv_fd, PROT_READ | PROT_WRITE)),
+          map_private(scratch.shared + launch.threads * scratch.per_thread),
+          scratch};
+}
+
+void ring_doorbells(const HlCpuLaunch& launch, State& state) {
+  for (uint32_t i = 0; i < launch.scheduler.connections; i++) {
+    if (state.connections[i].has_news) eventfd_write(launch.slot_doorbell_fds[i], 1);
+    state.connections[i].has_news = false;
+  }
+}
+
+void wait_for_doorbell(int fd) {
+  pollfd doorbell{fd, POLLIN, 0};
+  eventfd_t rings;
+  if (::poll(&doorbell, 1, kIdlePollMs) > 0) eventfd_read(fd, &rings);
+}
+
+void serve(const HlCpuLaunch& launch) {
+  const auto* const operations = reinterpret_cast<const HlOperation*>(&launch + 1);
+  const Kernels& kernels = *kBuilds[launch.instruction_set];
+  exit_with_host();
+  ThreadPool pool(launch.threads);
+  State state;
+  const Step step = map_step(launch, state, pool);
+
+  SerialTeam team;
+  start(team, state, launch.scheduler, map_scheduler_memory(launch), now_ns());
+  while (state.command != HL_STOP) {
+    poll(team, state, now_ns());
+    const bool has_work = plan(team, state, now_ns());
+    ring_doorbells(launch, state);
+    if (has_work) {
+      for (uint32_t i = 0; i < launch.operations; i++) kernels.run(step, operations[i]);
+      commit(team, state, now_ns());
+    } else if (state.command != HL_STOP) {
+      wait_for_doorbell(launch.doorbell_fd);
+    }
+  }
+  ring_doorbells(launch, state);
+}
+
+}  // namespace
+}  // namespace hl::cpu
+
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    fputs("This is the CPU device of Hostless. `hostless serve` starts it.\n", stderr);
+    return 2;
+  }
+  // These reach a whole process group. The host answers them, and lets requests finish first.
+  signal(SIGINT, SIG_IGN);
+  signal(SIGTERM, SIG_IGN);
+  try {
+    hl::cpu::serve(*static_cast<const HlCpuLaunch*>(hl::cpu::map_file(atoi(argv[1]), PROT_READ)));
+  } catch (const std::system_error& error) {
+    fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+  return 0;
+}

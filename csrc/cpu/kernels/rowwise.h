@@ -1,0 +1,113 @@
+// The operations that treat each row by itself.
+#pragma once
+
+#include "cpu/kernels/matmul.h"
+
+namespace hl::cpu::HL_BUILD {
+
+// A few rows are not worth waking another thread for.
+template <class Body>
+void for_each_row(const Step& step, uint32_t rows, Body body) {
+  constexpr uint32_t kRowsPerTask = 16;
+  step.pool.run(ceil_div(rows, kRowsPerTask), [&](uint32_t task, uint32_t) {
+    const uint32_t end = lesser((task + 1) * kRowsPerTask, rows);
+    for (uint32_t row = task * kRowsPerTask; row < end; row++) body(row);
+  });
+}
+
+// The table is packed like any matrix, so that a tied head shares it.
+inline void embed(const Step& step, const HlOperation& op) {
+  with_dtype(op.dtype, [&](auto dtype) {
+    constexpr uint32_t kDtype = dtype();
+    const auto* const table = reinterpret_cast<const Element<kDtype>*>(step.weights + op.weight);
+    const uint64_t width = op.output.width;
+    for_each_row(step, step.batch().tokens, [&](uint32_t row) {
+      const uint32_t token = step.batch().token_id[row], column = token % kPanelWidth;
+      const auto* const panel = table + (token - column) * width;
+      float* const out = step.rows(op.output)[row];
+      for (uint64_t k = 0; k < width; k++) {
+        const PanelRow values = load_panel_row<kDtype>(panel + k * kPanelWidth);
+        out[k] = (column < kLanes ? values.low : values.high)[column % kLanes];
+      }
+    });
+  });
+}
+
+inline void rms_norm(const Step& step, const HlOperation& op) {
+  for_each_row(step, step.row_count(op), [&](uint32_t row) {
+    rms_normalise(step.rows(op.input)[row], step.vector(op.weight), step.rows(op.output)[row],
+                  op.input.width, op.scalar);
+  });
+}
+
+inline void gather_logit_rows(const Step& step, const HlOperation& op) {
+  for_each_row(step, step.batch().logit_rows, [&](uint32_t row) {
+    memcpy(step.rows(op.output)[row], step.rows(op.input)[step.batch().row_token[row]],
+           op.input.width * sizeof(float));
+  });
+}
+
+inline void rope_angles(const Step& step, const HlOperation& op) {
+  const uint32_t half = op.output.width / 2;
+  for_each_row(step, step.batch().tokens, [&](uint32_t row) {
+    float* const out = step.rows(op.output)[row];
+    for (uint32_t i = 0; i < half; i++) {
+      const float angle = float(step.batch().position[row]) * step.vector(op.weight)[i];
+      out[i] = std::cos(angle) * op.scalar;
+      out[half + i] = std::sin(angle) * op.scalar;
+    }
+  });
+}
+
+inline void rotate_head(float* __restrict head, const float* __restrict angles, uint32_t width,
+                        const float* norm, float epsilon) {
+  if (norm) rms_normalise(head, norm, head, width, epsilon);
+  const uint64_t half = width / 2;
+  for (uint64_t i = 0; i < half; i++) {
+    const float first = head[i], second = head[half + i];
+    head[i] = first * angles[i] - second * angles[half + i];
+    head[half + i] = second * angles[i] + first * angles[half + i];
+  }
+}
+
+// The pool holds only finite numbers. Attention multiplies a block's unused places by zero, and
+// they may hold what another request left there. Writes whole vectors.
+inline void round_for_pool(const float* head, uint32_t width, uint16_t* rounded) {
+  constexpr float kLargest = 65504;
+  float padded[HL_CPU_MAX_HEAD_WIDTH];
+  if (width % kLanes != 0) {
+    fill(padded, width, round_up(width, kLanes), 0);
+    head = static_cast<float*>(memcpy(padded, head, width * sizeof(float)));
+  }
+  for (uint32_t i = 0; i < width; i += kLanes) {
+    // A comparison with NaN is false, so NaN becomes the bound too.
+    const Floats below = smaller(load(head + i), broadcast(kLargest));
+    store(rounded + i, narrow(larger(below, broadcast(-kLargest))));
+  }
+}
+
+// `input` is the angles, and `output` the row of queries, keys and values.
+inline void rope_kv_write(const Step& step, const HlOperation& op) {
+  const KvLayout layout(step.shape);
+  const uint32_t width = step.shape.head_width, kv_heads = step.shape.kv_heads;
+  for_each_row(step, step.batch().tokens, [&](uint32_t row) {
+    const float* const angles = step.rows(op.input)[row];
+    float* head = step.rows(op.output)[row];
+    for (uint32_t h = 0; h < step.shape.query_heads; h++, head += width) {
+      rotate_head(head, angles, width, step.vector(op.weight), op.scalar);
+    }
+    uint16_t* const block = step.kv + step.batch().kv_block[row] * layout.block_size;
+    const uint32_t place = step.batch().position[row] % HL_BLOCK_TOKENS;
+    for (uint32_t h = 0; h < kv_heads; h++, head += width) {
+      uint16_t* const stored = block + layout.head_at(op.layer, h);
+      uint16_t key[HL_CPU_MAX_HEAD_WIDTH];
+      rotate_head(head, angles, width, step.vector(op.second), op.scalar);
+      round_for_pool(head, width, key);
+      for (uint32_t i = 0; i < width; i++) stored[i * HL_BLOCK_TOKENS + place] = key[i];
+      round_for_pool(head + kv_heads * width, width,
+                     stored + layout.values_at + place * layout.value_stride);
+    }
+  });
+}
+
+}  // namespace hl::cpu::HL_BUILD

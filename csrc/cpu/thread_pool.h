@@ -1,0 +1,52 @@
+// Threads that take tasks from a shared counter. One that finds none spins briefly and then
+// sleeps, because the frontend needs the same cores.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+namespace hl::cpu {
+
+class ThreadPool {
+ public:
+  // The caller of `run` is thread 0.
+  explicit ThreadPool(uint32_t threads);
+  ~ThreadPool();
+
+  uint32_t threads() const { return uint32_t(workers_.size() + 1); }
+
+  // Calls body(task, thread) for each task, and returns when all have ended. It waits for tasks
+  // and not for threads, so one that the system has put aside holds up only the task it took.
+  template <class Body>
+  void run(uint32_t tasks, const Body& body) {
+    if (tasks == 1) return body(0u, 0u);
+    share(tasks, &body, [](const void* erased, uint32_t task, uint32_t thread) {
+      (*static_cast<const Body*>(erased))(task, thread);
+    });
+  }
+
+ private:
+  using Call = void (*)(const void* body, uint32_t task, uint32_t thread);
+
+  void share(uint32_t tasks, const void* body, Call call);
+  void take_tasks(uint32_t thread);
+  void work(uint32_t thread);
+
+  // A thread reads the job only while it holds one of its tasks, which keeps the job in place.
+  alignas(64) std::atomic<int64_t> unclaimed_{0};
+  const void* body_ = nullptr;
+  Call call_ = nullptr;
+  uint32_t tasks_ = 0;
+
+  alignas(64) std::atomic<uint32_t> unfinished_{0};
+  std::atomic<bool> caller_sleeps_{false};
+
+  alignas(64) std::atomic<uint32_t> wakeups_{0};
+  std::atomic<uint32_t> sleepers_{0};
+  std::atomic<bool> stopping_{false};
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace hl::cpu
