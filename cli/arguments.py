@@ -1,0 +1,153 @@
+"""The flags that `serve` shares with its two halves, `engine` and `frontend`."""
+
+import argparse
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from decimal import Decimal
+
+from ..gpu_runtime.options import DEFAULT_BATCHED_TOKENS, DEFAULT_SEQUENCES, EngineOptions
+from ..nic.address import LOOPBACK, Address
+
+SUFFIXES = {"": 1, "k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}
+LONGEST_SECONDS = 10**6
+
+
+def count(least: int, most: int) -> Callable[[str], int]:
+    """A whole number, which may be written as vLLM's are: 8k is 8000 and 8K is 8192."""
+
+    def parse(text: str) -> int:
+        match = re.fullmatch(r"(\d{1,20}(?:\.\d{1,9})?)([kKmM]?)", text.strip().replace("_", ""))
+        value = Decimal(match[1]) * SUFFIXES[match[2]] if match else None
+        if value is None or not least <= value <= most or value % 1:
+            raise argparse.ArgumentTypeError(f"{text!r} is no whole number from {least} to {most}")
+        return int(value)
+
+    return parse
+
+
+def seconds(least: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if least <= float(text) <= LONGEST_SECONDS:
+                return float(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no number of seconds from {least:g} to {LONGEST_SECONDS}"
+        )
+
+    return parse
+
+
+def address(text: str) -> Address:
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a Hugging Face Hub id, or a folder")
+    add = parser.add_argument_group("engine").add_argument
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="(default: auto)")
+    add(
+        "--threads",
+        type=count(1, 1024),
+        metavar="N",
+        help="of the CPU device (default: the physical cores that this process may use)",
+    )
+    add(
+        "--max-model-len",
+        type=count(1, 2**24),
+        metavar="N",
+        help="tokens in a prompt and its reply (default: the model's context length)",
+    )
+    add(
+        "--max-num-seqs",
+        type=count(1, 4096),
+        metavar="N",
+        help=f"requests that run at once (default: {DEFAULT_SEQUENCES})",
+    )
+    add(
+        "--max-num-batched-tokens",
+        type=count(1, 2**17),
+        metavar="N",
+        help=f"tokens in one step (default: {DEFAULT_BATCHED_TOKENS})",
+    )
+    add(
+        "--kv-cache-tokens",
+        type=count(1, 2**31),
+        metavar="N",
+        help="of the KV cache (default: 4 GiB or one full context, within half the free memory)",
+    )
+    add(
+        "--enable-prefix-caching",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="reuse the KV of prompts that start alike (default: on)",
+    )
+    add(
+        "--load-format",
+        choices=["auto", "safetensors", "dummy"],
+        default="auto",
+        help="dummy fills the model's config with random weights (default: auto)",
+    )
+    add(
+        "--seed", type=count(0, 2**63), default=0, metavar="N", help="of dummy weights (default: 0)"
+    )
+    add(
+        "--frontend-timeout",
+        type=seconds(1),
+        default=EngineOptions.frontend_timeout,
+        metavar="SECONDS",
+        help="of silence, after which a frontend's requests are cancelled (default: %(default)g)",
+    )
+
+
+def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("frontend").add_argument
+    add("--host", default=LOOPBACK, help="to serve HTTP on (default: %(default)s)")
+    add("--port", type=count(0, 65535), default=8000, metavar="N", help="(default: %(default)s)")
+    add(
+        "--device-timeout",
+        type=seconds(1),
+        default=30.0,
+        metavar="SECONDS",
+        help="without a finished step, after which /health is 503 (default: %(default)g)",
+    )
+
+
+def add_common_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--served-model-name",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="the model's name in the API (default: MODEL)",
+    )
+    parser.add_argument(
+        "--shutdown-timeout",
+        type=seconds(0),
+        default=30.0,
+        metavar="SECONDS",
+        help="that running requests get after Ctrl-C or SIGTERM (default: %(default)g)",
+    )
+
+
+def engine_options(args: argparse.Namespace) -> EngineOptions:
+    return EngineOptions(
+        **{field.name: getattr(args, field.name) for field in fields(EngineOptions)}
+    )
+
+
+def engine_arguments(options: EngineOptions) -> list[str]:
+    """The command line that gives `hostless engine` these options."""
+    words = []
+    for name, value in vars(options).items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif value is not None and name not in ("model", "served_model_name"):
+            words.append(f"--{flag}={value}")
+    return [*words, "--", options.model]

@@ -1,0 +1,1 @@
+"""The host side of the CPU device: its memory plan, its weights and its process."""

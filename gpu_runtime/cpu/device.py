@@ -1,0 +1,77 @@
+"""Loads a model for the CPU device and launches it."""
+
+import os
+from contextlib import ExitStack, closing
+from typing import Any
+
+from ..._native import ffi, lib
+from ...nic.memory_file import MemoryFile
+from ...ringbuf.records import BLOCK_TOKENS
+from ..engine_memory import EngineMemory
+from ..models.load import Model
+from .build import CpuBuild
+from .lowering import lower
+from .memory_plan import ActivationPlan, WeightPlan
+from .packing import pack_weights
+from .process import DeviceProcess
+
+
+class CpuDevice:
+    """Use it in order: the sizes, `load`, `launch`, `close`."""
+
+    def __init__(self, model: Model, build: CpuBuild, threads: int) -> None:
+        self._model, self._build, self._threads = model, build, threads
+        self._plan = WeightPlan(model.program, model.weights, build.lanes)
+        self._files = ExitStack()
+        heads = model.program.heads
+        self._kv_shape = {
+            "layers": model.program.layers,
+            "query_heads": heads.query,
+            "kv_heads": heads.kv,
+            "head_width": heads.width,
+        }
+        self.weight_bytes = self._plan.size
+        self.block_bytes: int = lib.hl_cpu_block_bytes(ffi.new("HlKvShape *", self._kv_shape))
+        self.kv_layout = f"cpu, float16, {BLOCK_TOKENS} tokens in {self.block_bytes} bytes"
+        self.description = f"CPU ({build.name}, {threads} thread{'s' * (threads > 1)})"
+
+    def load(self) -> str:
+        """Returns the digest of the weights."""
+        self._weights = self._new_file("weights", self.weight_bytes)
+        return pack_weights(self._plan, self._model.weights, self._weights, self._threads)
+
+    def launch(self, scheduler: Any, memory: EngineMemory) -> DeviceProcess:
+        program = self._model.program
+        activations = ActivationPlan(program, scheduler.token_budget, scheduler.logit_budget)
+        operations = [lower(op, self._plan, activations) for op in program.operations]
+        files = {
+            "weights_fd": self._weights.fd,
+            "kv_fd": self._new_file("kv", scheduler.blocks * self.block_bytes).fd,
+            "control_fd": memory.control.fd,
+            "status_fd": memory.status.fd,
+            "doorbell_fd": memory.doorbell,
+        }
+        slots = [slot.fd for slot in memory.slots]
+        launch = {
+            "scheduler": scheduler[0],
+            "kv": self._kv_shape,
+            "instruction_set": self._build.index,
+            "threads": self._threads,
+            "operations": len(operations),
+            "activation_bytes": activations.size,
+            "slot_fds": slots,
+            "slot_doorbell_fds": memory.slot_doorbells,
+            **files,
+        }
+        encoded = ffi.buffer(ffi.new("HlCpuLaunch *", launch))[:]
+        encoded += ffi.buffer(ffi.new("HlOperation[]", operations))[:]
+        file = self._new_file("launch", len(encoded))
+        os.pwrite(file.fd, encoded, 0)
+        inherited = [file.fd, *files.values(), *slots, *memory.slot_doorbells]
+        return DeviceProcess([*self._build.command, str(file.fd)], inherited)
+
+    def close(self) -> None:
+        self._files.close()
+
+    def _new_file(self, name: str, size: int) -> MemoryFile:
+        return self._files.enter_context(closing(MemoryFile(name, size)))

@@ -1,0 +1,76 @@
+"""Gives each weight and buffer of a step program its place in the CPU device's memory."""
+
+from dataclasses import dataclass
+
+from ..._native import lib
+from ...kernels.operations import Buffer, Constants, Matmul, Matrix, Rows, StepProgram, Vector
+from ..models.weights import Dtype, Weights
+
+ALIGNMENT = 64
+HUGE_PAGE = 2 * 2**20
+FLOAT_BYTES = 4
+ROW_ALIGNMENT: int = lib.HL_CPU_ROW_ALIGNMENT
+
+Weight = Matrix | Vector | Constants
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A weight in the panels of `csrc/cpu/api.h`. A vector is a matrix with one input."""
+
+    offset: int
+    dtype: Dtype
+    inputs: int
+    gated: bool
+
+
+class WeightPlan:
+    def __init__(self, program: StepProgram, weights: Weights, lanes: int) -> None:
+        self.lanes = lanes
+        self.places: dict[Weight, Packed] = {}
+        self._weights = weights
+        self._end = ALIGNMENT  # offset 0 means no weight
+        for operation in program.operations:
+            gated = isinstance(operation, Matmul) and operation.weight.gated
+            for field in vars(operation).values():
+                if isinstance(field, Weight) and field not in self.places:
+                    self.places[field] = self._place(field, gated)
+        self.size = _round_up(self._end, HUGE_PAGE)
+
+    def offset(self, weight: Weight | None) -> int:
+        return self.places[weight].offset if weight else 0
+
+    def _place(self, weight: Weight, gated: bool) -> Packed:
+        dtype, inputs = Dtype.F32, 1
+        if isinstance(weight, Constants):
+            outputs = len(weight.values)
+        else:
+            outputs = sum(part.shape[0] for part in weight.parts)
+        if isinstance(weight, Matrix):
+            inputs = weight.parts[0].shape[1]
+            dtypes = {self._weights.dtype(part) for part in weight.parts}
+            dtype = dtypes.pop() if len(dtypes) == 1 else Dtype.F32
+        packed = Packed(self._end, dtype, inputs, gated)
+        size = _round_up(outputs, 2 * self.lanes) * inputs * dtype.itemsize
+        self._end += _round_up(size, ALIGNMENT)
+        return packed
+
+
+class ActivationPlan:
+    def __init__(self, program: StepProgram, tokens: int, logit_rows: int) -> None:
+        self.places: dict[Buffer, dict[str, int]] = {}
+        self.size = 0
+        for operation in program.operations:
+            for buffer in vars(operation).values():
+                if isinstance(buffer, Buffer) and buffer not in self.places:
+                    self._place(buffer, tokens if buffer.rows is Rows.TOKENS else logit_rows)
+
+    def _place(self, buffer: Buffer, rows: int) -> None:
+        # One more cache line, so that the rows of a tile never all fall in one cache set.
+        stride = _round_up(buffer.width, ROW_ALIGNMENT) + ALIGNMENT // FLOAT_BYTES
+        self.places[buffer] = {"offset": self.size, "width": buffer.width, "stride": stride}
+        self.size += rows * stride * FLOAT_BYTES
+
+
+def _round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit

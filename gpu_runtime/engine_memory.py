@@ -1,0 +1,69 @@
+"""The memory through which the host and the frontends reach the device, and who holds each slot."""
+
+import os
+import secrets
+from typing import Any
+
+from .._native import ffi, lib
+from ..nic.fabric import Lease
+from ..nic.memory_file import MemoryFile
+from ..ringbuf.slot_shape import SlotShape
+from ..ringbuf.status import Status
+
+
+class EngineMemory:
+    """All of it is made before launch: a GPU can be given nothing afterwards."""
+
+    def __init__(self, shape: SlotShape, connections: int) -> None:
+        self.control = MemoryFile("control", ffi.sizeof("HlControl"))
+        self.status = MemoryFile("status", ffi.sizeof("HlStatusRegion"))
+        self.slots = [MemoryFile("slot", shape.slot_bytes) for _ in range(connections)]
+        self.doorbell = _new_doorbell()
+        self.slot_doorbells = [_new_doorbell() for _ in self.slots]
+        self._control = ffi.from_buffer("HlControl *", self.control.map())
+        self._status_page = ffi.from_buffer("HlStatus *", self.status.map())
+        # From a random start, so that no epoch of an earlier run is valid in this one.
+        self._last_lease = 2 * secrets.randbits(60)
+
+    def lease(self) -> Lease | None:
+        for index, slot in enumerate(self.slots):
+            current = self._control.lease[index]
+            if (
+                current % 2 == 0
+                and lib.hl_load_counter(self._control.lease_taken + index) == current
+            ):
+                os.pwrite(slot.fd, bytes(ffi.sizeof("HlSlotHeader")), 0)
+                self._last_lease += 2
+                epoch = self._last_lease + 1
+                self._tell_device(self._control.lease + index, epoch)
+                return Lease(index, epoch, slot, self.slot_doorbells[index])
+        return None
+
+    def give_back(self, lease: Lease) -> None:
+        self._tell_device(self._control.lease + lease.index, lease.epoch + 1)
+
+    def drain(self) -> None:
+        """From now on the device refuses new requests."""
+        self._tell_device(ffi.addressof(self._control, "command"), lib.HL_DRAIN)
+
+    def stop(self) -> None:
+        self._tell_device(ffi.addressof(self._control, "command"), lib.HL_STOP)
+
+    def read_status(self) -> Status | None:
+        """None before the device has started, and while it writes the page."""
+        page = ffi.new("HlStatus *")
+        return Status.from_native(page) if lib.hl_copy_status(self._status_page, page) else None
+
+    def close(self) -> None:
+        for file in (self.control, self.status, *self.slots):
+            file.close()
+        for doorbell in (self.doorbell, *self.slot_doorbells):
+            os.close(doorbell)
+
+    def _tell_device(self, word: Any, value: int) -> None:
+        lib.hl_store_counter(word, value)
+        os.eventfd_write(self.doorbell, 1)
+
+
+def _new_doorbell() -> int:
+    return os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)

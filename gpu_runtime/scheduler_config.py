@@ -1,0 +1,63 @@
+"""Fills in the `HlSchedulerConfig` with which a device is launched."""
+
+from typing import Any
+
+import msgspec
+
+from .._native import ffi
+from ..kernels.operations import Matmul, Rows, StepProgram
+from ..kvfabric.block_names import BlockNames
+from ..ringbuf.slot_shape import SlotShape
+from .capacity import Capacity
+from .options import EngineOptions
+
+CONNECTIONS = 16
+UNREADABLE_SECONDS = 2.0
+STEP_TARGET_SECONDS = 0.15
+# Below this a step is bound by reading the weights, so a smaller chunk saves little time.
+MIN_CHUNK_TOKENS = 16
+
+
+def scheduler_config(
+    options: EngineOptions,
+    capacity: Capacity,
+    program: StepProgram,
+    vocab_size: int,
+    slot: SlotShape,
+    names: BlockNames,
+) -> Any:
+    return ffi.new(
+        "HlSchedulerConfig *",
+        {
+            "name_key": names.key,
+            "slot": msgspec.structs.asdict(slot),
+            "heartbeat_timeout_ns": _nanoseconds(options.frontend_timeout),
+            "unreadable_timeout_ns": _nanoseconds(UNREADABLE_SECONDS),
+            "step_target_ns": _nanoseconds(STEP_TARGET_SECONDS),
+            "connections": CONNECTIONS,
+            "seats": capacity.seats,
+            "token_budget": capacity.token_budget,
+            "logit_budget": capacity.logit_rows,
+            "min_chunk": MIN_CHUNK_TOKENS,
+            "attention_parity": _attention_parity(program),
+            "max_length": capacity.max_length,
+            "vocab_size": vocab_size,
+            "blocks": capacity.blocks,
+            "prefix_caching": options.enable_prefix_caching,
+        },
+    )
+
+
+def _attention_parity(program: StepProgram) -> int:
+    """A token's multiply-adds in the matmuls, over those for each position that it attends to."""
+    matmuls = sum(
+        part.shape[0] * part.shape[1]
+        for operation in program.operations
+        if isinstance(operation, Matmul) and operation.input.rows is Rows.TOKENS
+        for part in operation.weight.parts
+    )
+    return max(1, matmuls // (2 * program.layers * program.heads.query * program.heads.width))
+
+
+def _nanoseconds(seconds: float) -> int:
+    return round(seconds * 1e9)

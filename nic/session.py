@@ -1,0 +1,127 @@
+"""One connection to an engine, driven by the event loop from its opening to its loss."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..ringbuf.channel import ChannelError
+from ..ringbuf.dispatcher import Dispatcher, Flight, Listener
+from ..ringbuf.encoding import BlockNamer
+from ..ringbuf.records import Request
+from ..ringbuf.status import Status
+from .fabric import Connection
+
+# Times are counted in ticks and retries, so that a pause of this process is not held against the
+# device.
+TICK_SECONDS = 0.25
+RETRY_SECONDS = 0.002
+MOST_RETRIES = 1000
+
+
+class Session:
+    def __init__(
+        self,
+        connection: Connection,
+        namer: BlockNamer,
+        device_timeout: float,
+        on_lost: Callable[[str], None],
+    ) -> None:
+        self._connection = connection
+        self._channel = connection.channel
+        self._dispatcher = Dispatcher(connection.channel, namer)
+        self._device_timeout = device_timeout
+        self._on_lost = on_lost
+        self._heartbeat = 0
+        self._silent_ticks = 0
+        self._retries = 0
+        self._ended = False
+        self.problem: str | None = None
+
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(connection.doorbell, self._on_doorbell)
+        self._loop.add_reader(connection.hang_up, self._on_hang_up)
+        self._timer = self._loop.call_later(0, self._tick)
+
+    @property
+    def backlog(self) -> int:
+        return self._dispatcher.backlog
+
+    def status(self) -> Status | None:
+        return self._channel.status()
+
+    def submit(self, request: Request, listener: Listener) -> Flight:
+        flight = self._dispatcher.submit(request, listener)
+        self._attempt(self._dispatcher.send)
+        return flight
+
+    def cancel(self, flight: Flight) -> None:
+        if flight.listener is not None:
+            self._attempt(lambda: self._dispatcher.cancel(flight))
+            self._attempt(self._dispatcher.send)
+
+    def end(self, cause: str) -> None:
+        """Fails the requests that remain, and lets go of the slot."""
+        if self._ended:
+            return
+        self._ended = True
+        self.problem = cause
+        self._timer.cancel()
+        self._loop.remove_reader(self._connection.doorbell)
+        self._loop.remove_reader(self._connection.hang_up)
+        self._dispatcher.fail_all(cause)
+        self._connection.close()
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except ChannelError as error:
+            # Later, because the caller may be a listener or a submitter that is not ready to hear.
+            self._loop.call_soon(self._lose, f"The connection to the engine failed: {error}.")
+
+    def _lose(self, cause: str) -> None:
+        if not self._ended:
+            self.end(cause)
+            self._on_lost(cause)
+
+    def _on_doorbell(self) -> None:
+        with suppress(BlockingIOError):
+            os.eventfd_read(self._connection.doorbell)
+        self._attempt(self._pump)
+
+    def _on_hang_up(self) -> None:
+        self._attempt(self._pump)  # what the device finished still counts
+        self._lose("The engine has stopped.")
+
+    def _pump(self) -> None:
+        events, closure, unreadable = self._channel.receive()
+        if closure:
+            raise ChannelError(closure)
+        self._dispatcher.deliver(events)
+        self._dispatcher.send()
+        self._retries = self._retries + 1 if unreadable else 0
+        if self._retries > MOST_RETRIES:
+            raise ChannelError("an event stayed unreadable")
+        if unreadable:
+            self._loop.call_later(RETRY_SECONDS, self._attempt, self._pump)
+
+    def _tick(self) -> None:
+        self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
+        self._attempt(self._pump)
+        self._attempt(self._judge_health)
+
+    def _judge_health(self) -> None:
+        """From the status page alone. The connection is kept, in case the device comes back."""
+        status = self._channel.status()
+        if status and status.heartbeat != self._heartbeat:
+            self._heartbeat, self._silent_ticks = status.heartbeat, 0
+            self.problem = "The engine is shutting down." if status.draining else None
+            return
+        self._silent_ticks += 1
+        if self._silent_ticks * TICK_SECONDS > self._device_timeout:
+            self.problem = (
+                f"The device has not finished a step for {self._device_timeout:g} s; "
+                "restart the engine, or raise --device-timeout if steps are that slow."
+            )
+            self._dispatcher.fail_all(self.problem)
+            self._dispatcher.send()

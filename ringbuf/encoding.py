@@ -1,0 +1,121 @@
+"""Turns requests into command records, and event records into values."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+
+from .._native import ffi, lib
+from .records import End, Final, Request, Token
+from .slot_shape import WORD_BYTES, pages_for
+
+PAYLOAD_HEADER_BYTES: int = ffi.sizeof("HlPayload")
+PAYLOAD_PART_BYTES: int = lib.HL_MAX_RECORD_BYTES - PAYLOAD_HEADER_BYTES
+TOKEN_BYTES: int = ffi.sizeof("HlToken")
+LOGPROB_BYTES: int = ffi.sizeof("HlLogprob")
+TOKEN_POINTER = ffi.typeof("HlToken *")
+TOKEN_KIND: int = lib.HL_RECORD_TOKEN
+
+FAILURES = {
+    End.CANCELLED: "The engine cancelled the request.",
+    End.INVALID: "The engine refused a value in the request.",
+    End.TOO_LARGE: "The request does not fit the engine's context length or KV cache.",
+    End.DRAINING: "The engine is shutting down.",
+    End.NOT_FINITE: "The model's logits were NaN or infinite; its weights may be damaged.",
+}
+
+
+class Handle(NamedTuple):
+    slot_index: int
+    generation: int
+
+
+class BlockNamer(Protocol):
+    def tenant(self, tenant: str) -> bytes: ...
+
+    def blocks(self, tenant_name: bytes, tokens: "array[int]") -> bytes: ...
+
+
+class EncodedRequest:
+    """A request, from where it has got to: with what it has `generated` or `scored` so far."""
+
+    def __init__(
+        self, request: Request, namer: BlockNamer, generated: Sequence[int] = (), scored: int = 0
+    ) -> None:
+        tokens = array("I", request.prompt)
+        tokens.extend(generated)
+        tenant = namer.tenant(request.tenant)
+        biases = ffi.new("HlBias[]", list(request.logit_bias.items()))
+        self._payload = b"".join(
+            [array("I", request.stop_ids), ffi.buffer(biases), namer.blocks(tenant, tokens), tokens]
+        )
+        self.pages = pages_for(len(self._payload))
+
+        sampling = msgspec.structs.asdict(request.sampling)
+        if request.sampling.logprobs is None:
+            sampling["logprobs"] = -1
+        scoring = request.score_prompt and scored + 1 < len(request.prompt)
+        self._record = _record(
+            "HlRequest",
+            lib.HL_RECORD_REQUEST,
+            sampling=sampling,
+            prompt_tokens=len(request.prompt),
+            given_tokens=len(tokens),
+            max_tokens=request.max_tokens,
+            score_from=scored + 1 if scoring else 0,
+            stop_id_count=len(request.stop_ids),
+            bias_count=len(request.logit_bias),
+        )
+        ffi.buffer(ffi.addressof(self._record, "tenant"))[:] = tenant
+
+    def records(self, handle: Handle) -> Iterator[bytes]:
+        self._record.handle = handle
+        yield ffi.buffer(self._record)[:]
+        for start in range(0, len(self._payload), PAYLOAD_PART_BYTES):
+            part = self._payload[start : start + PAYLOAD_PART_BYTES]
+            padded = part + bytes(-len(part) % 8)
+            header = _record(
+                "HlPayload",
+                lib.HL_RECORD_PAYLOAD,
+                len(padded),
+                handle=handle,
+                first_word=start // WORD_BYTES,
+                words=len(part) // WORD_BYTES,
+            )
+            yield ffi.buffer(header)[:] + padded
+
+
+def cancel_record(handle: Handle) -> bytes:
+    return bytes(ffi.buffer(_record("HlCancel", lib.HL_RECORD_CANCEL, handle=handle)))
+
+
+def decode_events(records: Any, size: int) -> Iterator[tuple[int, int, Token | Final]]:
+    """Yields each event with its handle's index and generation."""
+    at = 0
+    while at < size:
+        record = ffi.cast(TOKEN_POINTER, records + at)
+        header, handle = record.header, record.handle
+        event = _token(record, header.bytes) if header.kind == TOKEN_KIND else _final(record)
+        at += header.bytes
+        yield handle.index, handle.generation, event
+
+
+def _token(record: Any, size: int) -> Token:
+    alternatives: tuple[tuple[int, float], ...] = ()
+    if size > TOKEN_BYTES:
+        pairs = ffi.cast("HlLogprob *", record + 1)[0 : (size - TOKEN_BYTES) // LOGPROB_BYTES]
+        alternatives = tuple((pair.token, pair.logprob) for pair in pairs)
+    chosen = record.chosen
+    return Token(record.position, chosen.token, chosen.logprob, alternatives, record.cached_tokens)
+
+
+def _final(record: Any) -> Final:
+    final = ffi.cast("HlFinal *", record)
+    reason = End(final.reason)
+    return Final(reason, final.cached_tokens, FAILURES.get(reason, ""))
+
+
+def _record(struct: str, kind: int, trailing_bytes: int = 0, **fields: Any) -> Any:
+    header = {"kind": kind, "bytes": ffi.sizeof(struct) + trailing_bytes}
+    return ffi.new(f"{struct} *", {"header": header, **fields})

@@ -1,0 +1,136 @@
+"""The real `hostless` commands, as context managers."""
+
+import asyncio
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+
+import psutil
+
+from support.links import KEY, connected
+
+HOSTLESS = [sys.executable, "-P", "-m", "hostless.cli"]
+PATIENCE = 120
+
+
+def wait_until(condition, what="the condition", timeout=PATIENCE):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def run_hostless(*words, env=None, **options):
+    """Runs a command that is expected to end by itself."""
+    return subprocess.run(
+        [*HOSTLESS, *map(str, words)],
+        env=os.environ | KEY.environment() | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        **options,
+    )
+
+
+class Command:
+    """Starts at once. Entering it waits until it is ready; leaving ends it and all it started."""
+
+    ready = None
+
+    def __init__(self, *words, env=None):
+        self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115
+        with open(self._log.name, "a") as output:
+            self.process = subprocess.Popen(
+                [*HOSTLESS, *map(str, words)],
+                env=os.environ | KEY.environment() | (env or {}),
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.tree = [psutil.Process(self.process.pid)]
+
+    def output(self):
+        self._log.seek(0)
+        return self._log.read()
+
+    def __enter__(self):
+        try:
+            wait_until(lambda: self.ready.search(self.output()) or self.process.poll() is not None)
+            match = self.ready.search(self.output())
+            assert match, self.output()
+        except BaseException:
+            self.__exit__()
+            raise
+        self._announced = match[1]
+        self.tree += self.tree[0].children(recursive=True)
+        return self
+
+    def __exit__(self, *_):
+        for process in self.tree:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGKILL)
+        self.process.wait(PATIENCE)
+        print(self.output())  # pytest shows it if the test failed
+        self._log.close()
+
+
+class HasDevice(Command):
+    @property
+    def host(self):
+        return self.tree[-2]
+
+    @property
+    def device(self):
+        return self.tree[-1]
+
+
+class HasUrl(Command):
+    ready = re.compile(r"Serving at (\S+)\. ")
+
+    @property
+    def url(self):
+        return self._announced
+
+
+class Serve(HasUrl, HasDevice):
+    def __init__(self, model, *flags, **options):
+        super().__init__("serve", model, "--port", 0, *flags, **options)
+
+
+class Engine(HasDevice):
+    ready = re.compile(r"Engine ready at (\S+)\n")
+
+    def __init__(self, model, *flags, **options):
+        super().__init__("engine", model, "--listen", "127.0.0.1:0", *flags, **options)
+
+    @property
+    def address(self):
+        return self._announced
+
+    def status(self):
+        """Read over a connection of its own, so the host must be running."""
+
+        async def read():
+            async with connected(self.address) as link:
+                return link.status()
+
+        return asyncio.run(read())
+
+
+class Frontend(HasUrl):
+    def __init__(self, engine, *flags, **options):
+        address = getattr(engine, "address", engine)
+        super().__init__("frontend", "--engine", address, "--port", 0, *flags, **options)
