@@ -1,0 +1,17 @@
+# tests/support/native_builds.py configures this, and finds the programs in bin/.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set_target_properties(hostless-cpu-device PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+
+# The CPU device with the tile shapes and layouts of its avx512 entry in portable code, so that a
+# machine without AVX-512 can run them.
+if(TARGET kernels_avx512)
+  add_library(kernels_wide OBJECT ${PROJECT_SOURCE_DIR}/csrc/cpu/kernels.cpp)
+  target_compile_definitions(kernels_wide PRIVATE HL_BUILD=avx512 HL_LANES=16 HL_REGISTERS=32)
+  target_compile_options(kernels_wide PRIVATE -Wno-psabi)  # vectors wider than any register
+  get_target_property(device_sources hostless-cpu-device SOURCES)
+  list(TRANSFORM device_sources PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_executable(hostless-cpu-device-wide ${device_sources})
+  target_link_libraries(hostless-cpu-device-wide PRIVATE
+    hostless kernels_portable kernels_avx2 kernels_wide)
+endif()
