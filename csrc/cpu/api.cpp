@@ -1,7 +1,6 @@
 #include "cpu/api.h"
 
-#include <sys/mman.h>
-
+#include "cpu/huge_pages.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/layout.h"
 
@@ -55,16 +54,9 @@ uint64_t hl_cpu_block_bytes(const HlKvShape* shape) {
   return hl::cpu::KvLayout(*shape).block_size * sizeof(uint16_t);
 }
 
-// Most systems give shared memory no huge pages when it faults, but will collapse a range that has
-// a page in it (Linux 6.1 and later).
-void hl_cpu_back_with_huge_pages(void* memory, uint64_t bytes) {
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
-  constexpr uintptr_t kHugePage = 2 << 20;
-  madvise(memory, bytes, MADV_HUGEPAGE);
-  const uintptr_t end = uintptr_t(memory) + bytes;
-  for (uintptr_t at = hl::round_up(uintptr_t(memory), kHugePage); at + kHugePage <= end;
-       at += kHugePage) {
-    static_cast<void>(*reinterpret_cast<const volatile char*>(at));
-    if (madvise(reinterpret_cast<void*>(at), kHugePage, kCollapse) != 0) return;
-  }
+void hl_cpu_back_with_huge_pages(int fd, uint64_t bytes) {
+  void* const memory = hl::cpu::map_aligned(fd, bytes, PROT_READ | PROT_WRITE);
+  if (memory == MAP_FAILED) return;
+  hl::cpu::use_huge_pages(memory, bytes);
+  munmap(memory, bytes);
 }

@@ -33,8 +33,8 @@ void hl_cpu_pack(const HlPackedMatrix* matrix, const void* rows, uint32_t first,
 
 uint64_t hl_cpu_block_bytes(const HlKvShape* shape);
 
-// Asks for huge pages behind an untouched range of a shared mapping. It is only a hint.
-void hl_cpu_back_with_huge_pages(void* memory, uint64_t bytes);
+// Asks for huge pages behind a memory file, best before it is filled. It is only a hint.
+void hl_cpu_back_with_huge_pages(int fd, uint64_t bytes);
 
 #ifdef __cplusplus
 }

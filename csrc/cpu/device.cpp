@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "cpu/huge_pages.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/step.h"
 #include "scheduler/scheduler.h"
@@ -38,10 +39,14 @@ void* mapped(void* memory) {
   return memory;
 }
 
-void* map_file(int fd, int protection, int flags = 0) {
+uint64_t file_bytes(int fd) {
   struct stat file;
   if (fstat(fd, &file) != 0) throw std::system_error(errno, std::generic_category(), "fstat");
-  return mapped(mmap(nullptr, size_t(file.st_size), protection, MAP_SHARED | flags, fd, 0));
+  return uint64_t(file.st_size);
+}
+
+void* map_file(int fd, int protection) {
+  return mapped(map_aligned(fd, file_bytes(fd), protection));
 }
 
 // Sized for the largest batch, but only the pages that get used take up memory.
@@ -84,10 +89,12 @@ Step map_step(const HlCpuLaunch& launch, const State& state, ThreadPool& pool) {
   const ScratchBytes scratch = kBuilds[launch.instruction_set]->scratch_bytes(launch);
   uint8_t* const activations = map_private(launch.activation_bytes);
   madvise(activations, launch.activation_bytes, MADV_HUGEPAGE);
+  const auto* const weights = static_cast<uint8_t*>(map_file(launch.weights_fd, PROT_READ));
+  use_huge_pages(weights, file_bytes(launch.weights_fd));
   return {state,
           pool,
           launch.kv,
-          static_cast<uint8_t*>(map_file(launch.weights_fd, PROT_READ, MAP_POPULATE)),
+          weights,
           activations,
           static_cast<uint16_t*>(map_file(launch.kv_fd, PROT_READ | PROT_WRITE)),
           map_private(scratch.shared + launch.threads * scratch.per_thread),

@@ -40,7 +40,7 @@ def pack_weights(plan: WeightPlan, weights: Weights, file: MemoryFile, threads: 
             with progress_lock:
                 bar.update(size)
 
-        lib.hl_cpu_back_with_huge_pages(memory, file.size)
+        lib.hl_cpu_back_with_huge_pages(file.fd, file.size)
         digests = readers.map(lambda each: _pack(each, plan, weights, memory, advance), plan.places)
         return xxhash.xxh3_128_hexdigest(b"".join(digests))
 

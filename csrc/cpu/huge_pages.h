@@ -1,0 +1,38 @@
+// Huge pages for memory files. A step streams all the weights, and with small pages it would spend
+// much of its time in page walks.
+#pragma once
+
+#include <sys/mman.h>
+
+#include "ring/portable.h"
+
+namespace hl::cpu {
+
+constexpr uint64_t kHugePage = 2 << 20;
+
+// At an address that a huge page can have. Returns MAP_FAILED and sets errno on failure.
+inline void* map_aligned(int fd, uint64_t bytes, int protection) {
+  void* const room = mmap(nullptr, bytes + kHugePage, PROT_NONE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return room;
+  const uint64_t skipped = round_up<uint64_t>(uintptr_t(room), kHugePage) - uintptr_t(room);
+  char* const start = static_cast<char*>(room) + skipped;
+  void* const mapped = mmap(start, bytes, protection, MAP_SHARED | MAP_FIXED, fd, 0);
+  if (mapped == MAP_FAILED) return mapped;
+  if (skipped) munmap(room, skipped);
+  munmap(start + bytes, kHugePage - skipped);  // fails, harmlessly, unless `bytes` is whole pages
+  return mapped;
+}
+
+// Most systems give shared memory no huge page on a fault, but since Linux 6.1 they will collapse
+// a range that has a page in it. It is only a hint, and keeps the contents.
+inline void use_huge_pages(const void* aligned, uint64_t bytes) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+  char* const start = static_cast<char*>(const_cast<void*>(aligned));
+  for (char* page = start; page + kHugePage <= start + bytes; page += kHugePage) {
+    static_cast<void>(*static_cast<const volatile char*>(page));
+    if (madvise(page, kHugePage, kCollapse) != 0) return;
+  }
+}
+
+}  // namespace hl::cpu
