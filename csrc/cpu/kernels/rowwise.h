@@ -70,24 +70,28 @@ inline void rotate_head(float* __restrict head, const float* __restrict angles, 
   }
 }
 
-// The pool holds only finite numbers. Attention multiplies a block's unused places by zero, and
-// they may hold what another request left there. Writes whole vectors.
-inline void round_for_pool(const float* head, uint32_t width, uint16_t* rounded) {
+// Stores only finite numbers, because attention multiplies the values that a query may not see by
+// zero. Writes whole vectors, and returns whether the head was finite to begin with.
+inline bool round_for_pool(const float* head, uint32_t width, uint16_t* rounded) {
   constexpr float kLargest = 65504;
   float padded[HL_CPU_MAX_HEAD_WIDTH];
   if (width % kLanes != 0) {
     fill(padded, width, round_up(width, kLanes), 0);
     head = static_cast<float*>(memcpy(padded, head, width * sizeof(float)));
   }
+  Floats zero_if_finite{};
   for (uint32_t i = 0; i < width; i += kLanes) {
+    zero_if_finite += load(head + i) * 0.0f;
     // A comparison with NaN is false, so NaN becomes the bound too.
     const Floats below = smaller(load(head + i), broadcast(kLargest));
     store(rounded + i, narrow(larger(below, broadcast(-kLargest))));
   }
+  return sum_lanes(zero_if_finite) == 0;
 }
 
 // `input` is the angles, and `output` the row of queries, keys and values.
 inline void rope_kv_write(const Step& step, const HlOperation& op) {
+  constexpr uint16_t kHalfNan = 0x7e00;
   const KvLayout layout(step.shape);
   const uint32_t width = step.shape.head_width, kv_heads = step.shape.kv_heads;
   for_each_row(step, step.batch().tokens, [&](uint32_t row) {
@@ -100,12 +104,14 @@ inline void rope_kv_write(const Step& step, const HlOperation& op) {
     const uint32_t place = step.batch().position[row] % HL_BLOCK_TOKENS;
     for (uint32_t h = 0; h < kv_heads; h++, head += width) {
       uint16_t* const stored = block + layout.head_at(op.layer, h);
+      uint16_t* const value = stored + layout.values_at + place * layout.value_stride;
       uint16_t key[HL_CPU_MAX_HEAD_WIDTH];
       rotate_head(head, angles, width, step.vector(op.second), op.scalar);
-      round_for_pool(head, width, key);
+      const bool key_finite = round_for_pool(head, width, key);
+      const bool value_finite = round_for_pool(head + kv_heads * width, width, value);
+      // Masking overwrites a score, so a NaN key fails just the queries that see this token.
+      if (!key_finite || !value_finite) key[0] = kHalfNan;
       for (uint32_t i = 0; i < width; i++) stored[i * HL_BLOCK_TOKENS + place] = key[i];
-      round_for_pool(head + kv_heads * width, width,
-                     stored + layout.values_at + place * layout.value_stride);
     }
   });
 }
