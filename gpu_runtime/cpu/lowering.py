@@ -53,13 +53,12 @@ def lower(op: ops.Operation, weights: WeightPlan, activations: ActivationPlan) -
                 scalar=op.epsilon,
             )
         case ops.Attention():
-            window = op.window if op.window < 2**32 else 0
             return record(
                 lib.HL_OP_ATTENTION,
                 op.qkv,
                 op.output,
                 layer=op.layer,
-                window=window,
+                window=op.window,
                 scalar=op.scale,
             )
         case ops.GatherLogitRows():
