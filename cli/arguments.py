@@ -47,6 +47,18 @@ def address(text: str) -> Address:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
+def peer_address(text: str) -> Address:
+    if (parsed := address(text)).port == 0:
+        raise argparse.ArgumentTypeError("port 0 is no engine's: give the one that it printed")
+    return parsed
+
+
+def model_name(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise argparse.ArgumentTypeError(f"{text!r} is blank or not printable")
+    return text
+
+
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a Hugging Face Hub id, or a folder")
     add = parser.add_argument_group("engine").add_argument
@@ -121,6 +133,7 @@ def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
 def add_common_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--served-model-name",
+        type=model_name,
         nargs="+",
         default=[],
         metavar="NAME",

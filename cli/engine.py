@@ -2,16 +2,14 @@
 
 import argparse
 import os
-import signal
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing
 
 from ..errors import HostlessError
-from . import arguments
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from . import arguments, signals, streams
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,57 +27,62 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # Nothing needs undoing while the model loads, and a download's threads would delay an exit.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if len(args.served_model_name) > 1:
+        raise HostlessError(
+            "An engine takes one --served-model-name; give several to `hostless frontend`."
+        )
     if args.tether is None:
-        _host(args, lambda address: print(f"Engine ready at {address}", flush=True))
+        _host(args, signals.as_pipe(), lambda at: streams.announce(f"Engine ready at {at}"))
         return 0
 
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # a progress bar, from a background group
-    tether = socket.socket(fileno=args.tether)
-    threading.Thread(target=_exit_when_closed, args=[tether], daemon=True).start()
+    tether = socket.socket(fileno=os.dup(args.tether))
     try:
-        _host(args, lambda address: tether.sendall(f"ready {address}\n".encode()))
+        _host(args, args.tether, lambda at: tether.sendall(f"ready {at}\n".encode()))
     except HostlessError as error:
         tether.sendall(f"error {error.one_line()}\n".encode())
         return 1
     return 0
 
 
-def _host(args: argparse.Namespace, on_ready: Callable[[str], None]) -> None:
+def _host(args: argparse.Namespace, stop_requests: int, on_ready: Callable[[str], None]) -> None:
+    stop = _Stop(stop_requests)
     # The host does no linear algebra, so numpy need not start a thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from tqdm import tqdm
+
     from ..gpu_runtime.engine import start_engine
     from ..gpu_runtime.host import host
     from ..nic.cluster_key import ClusterKey
     from ..nic.handshake import HandshakeServer
 
+    # Its own lock is a named semaphore, which can bring a tracking process and outlive a crash.
+    tqdm.set_lock(threading.RLock())
     key = ClusterKey.load()
     with (
         closing(HandshakeServer(args.listen, key)) as handshakes,
         start_engine(arguments.engine_options(args), key) as engine,
     ):
-        stop = _readable_on_signal()
+        stop.serving = True
         on_ready(str(handshakes.address))
-        host(engine, handshakes, stop, args.shutdown_timeout)
+        host(engine, handshakes, stop.wanted, args.shutdown_timeout)
 
 
-def _readable_on_signal() -> int:
-    """A second signal ends the process at once, and the device with it."""
-    stop, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(notify)
+class _Stop:
+    """A byte from `requests`, or its end, makes `wanted` readable. While the model loads, or the
+    second time, it ends the process instead: from a thread, which no download can hold up.
+    """
 
-    def on_signal(*_: object) -> None:
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
+    def __init__(self, requests: int) -> None:
+        self.serving = False
+        self.wanted = os.eventfd(0)
+        threading.Thread(target=self._watch, args=[requests], daemon=True).start()
 
-    for number in STOP_SIGNALS:
-        signal.signal(number, on_signal)
-    return stop
-
-
-def _exit_when_closed(tether: socket.socket) -> None:
-    try:
-        tether.recv(1)
-    finally:
-        os._exit(1)
+    def _watch(self, requests: int) -> None:
+        os.read(requests, 1)
+        if not self.serving:
+            os._exit(0)
+        echoes_end = time.monotonic() + signals.ECHO_SECONDS
+        os.eventfd_write(self.wanted, 1)
+        while os.read(requests, 1):
+            if time.monotonic() > echoes_end:
+                os._exit(0)

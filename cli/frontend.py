@@ -8,7 +8,7 @@ from . import arguments
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--engine",
-        type=arguments.address,
+        type=arguments.peer_address,
         required=True,
         metavar="HOST:PORT",
         help="as given to `hostless engine --listen`",

@@ -1,65 +1,58 @@
-"""Finds the subcommand, and turns what goes wrong into one line and an exit status."""
+"""Runs the subcommand, and turns what goes wrong into one line and an exit status.
 
-import argparse
-import logging
+It imports little at the top, because until `main` runs Ctrl-C would print a traceback.
+"""
+
+import resource
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
 from ..errors import HostlessError
-from . import bench, engine, frontend, serve
+from . import signals, streams
 
-COMMANDS = {"serve": serve, "engine": engine, "frontend": frontend, "bench": bench}
-
-
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        # An abbreviation that works today would break when a flag is added.
-        super().__init__(allow_abbrev=False, **settings)
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`.\n")
-
-
-class ShowVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version
-
-        print(f"hostless {version('hostless')}")
-        parser.exit()
+SERVERS = ("serve", "engine", "frontend")
+# With less, some libraries abort as they load, and do not say why.
+LEAST_ADDRESS_SPACE = 512 * 2**20
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = sys.argv[1:] if argv is None else argv
-    args = _parser().parse_args([_with_dashes(word) for word in words])
-    _log_to_stderr()
     try:
-        status: int = COMMANDS[args.command].run(args)
+        return _run(sys.argv[1:] if argv is None else argv)
     except HostlessError as error:
         print(f"hostless: {error.one_line()}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    finally:
+        streams.drop_unwritable()
+
+
+def _run(words: Sequence[str]) -> int:
+    with signals.held():
+        streams.reopen_closed()
+        from .parser import parse
+
+        args = parse(words)
+        if args.command in SERVERS:
+            signals.exit_at_once()
+            _check_address_space()
+    _log_to_stderr()
+    status: int = args.run(args)
     return status
 
 
-def _parser() -> Parser:
-    parser = Parser(prog="hostless", description="Serve a language model.")
-    parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, module in COMMANDS.items():
-        summary = module.__doc__
-        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
-    return parser
-
-
-def _with_dashes(word: str) -> str:
-    """vLLM takes --max_model_len for --max-model-len, and scripts rely on it."""
-    flag, equals, value = word.partition("=")
-    return flag.replace("_", "-") + equals + value if flag.startswith("--") else word
+def _check_address_space() -> None:
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit != resource.RLIM_INFINITY and limit < LEAST_ADDRESS_SPACE:
+        raise HostlessError(
+            f"A process may map only {limit >> 20} MiB of memory, and Hostless needs "
+            f"{LEAST_ADDRESS_SPACE >> 20} MiB or more; raise `ulimit -v`."
+        )
 
 
 def _log_to_stderr() -> None:
+    import logging
+
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("hostless").setLevel(logging.INFO)

@@ -19,8 +19,7 @@ def run(args: argparse.Namespace) -> int:
     from ..frontends.local_engine import LocalEngine
 
     sockets = bind(args.host, args.port)
-    flags = arguments.engine_arguments(arguments.engine_options(args))
-    with closing(LocalEngine([f"--shutdown-timeout={args.shutdown_timeout}", *flags])) as engine:
+    with closing(LocalEngine(arguments.engine_arguments(arguments.engine_options(args)))) as engine:
         # The HTTP stack is slow to import, so that happens while the engine loads.
         from .serving import Serving
 

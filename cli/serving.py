@@ -4,9 +4,10 @@ import argparse
 import asyncio
 import json
 import logging
+import resource
 import shlex
-import signal
 import socket
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,6 +20,7 @@ from ..kvfabric.block_names import BlockNames
 from ..nic.address import LOOPBACK, Address
 from ..nic.cluster_key import ClusterKey
 from ..nic.link import EngineLink
+from . import signals, streams
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +33,21 @@ class Serving:
         self._sockets = sockets
         self._ready = False
         self._stop = asyncio.Event()
+        self._echoes_end: float | None = None
         self._failure: HostlessError | None = None
 
     def run(self, body: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def main() -> None:
             self._task = asyncio.create_task(body())
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
-            with suppress(asyncio.CancelledError):
-                await self._task
+            loop = asyncio.get_running_loop()
+            signals.handle(lambda: loop.call_soon_threadsafe(self._on_signal, time.monotonic()))
+            try:
+                with suppress(asyncio.CancelledError):
+                    await self._task
+            finally:
+                signals.exit_at_once()
 
+        _allow_many_clients()
         uvloop.run(main())
         if self._failure:
             raise self._failure
@@ -71,7 +78,11 @@ class Serving:
 
         self._watcher = asyncio.create_task(watch())
 
-    def _on_signal(self) -> None:
+    def _on_signal(self, when: float) -> None:
+        if self._echoes_end is None:
+            self._echoes_end = when + signals.ECHO_SECONDS
+        elif when < self._echoes_end:
+            return
         if self._ready and not self._stop.is_set():
             limit = self._args.shutdown_timeout
             log.info("Stopping: running requests get %g s, or until the next signal", limit)
@@ -90,6 +101,11 @@ class Serving:
         curl = shlex.join(
             ["curl", f"{url}/v1/chat/completions", "-H", "Content-Type: application/json"]
         )
-        print(
-            f"Serving at {url}. Try:\n\n  {curl} -d {shlex.quote(json.dumps(body))}\n", flush=True
-        )
+        streams.announce(f"Serving at {url}. Try:\n\n  {curl} -d {shlex.quote(json.dumps(body))}\n")
+
+
+def _allow_many_clients() -> None:
+    """Each takes a descriptor, and the usual soft limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -35,6 +35,11 @@ class Engine:
     memory: EngineMemory
     device: DeviceProcess
 
+    def stop(self) -> None:
+        """Returns when the device has exited. It may be called again."""
+        self.memory.stop()
+        self.device.wait()
+
 
 @contextmanager
 def start_engine(
@@ -62,7 +67,8 @@ def start_engine(
         names = BlockNames(key, info.fingerprint)
         config = scheduler_config(options, capacity, model.program, model.vocab_size, slot, names)
         process = stack.enter_context(closing(device.launch(config, memory)))
-        stack.callback(memory.stop)
+        engine = Engine(info, slot, memory, process)
+        stack.callback(engine.stop)
         _await_first_status(memory, process)
         log.info(
             "Device: %s. Context: %d tokens. KV cache: %d tokens",
@@ -70,7 +76,7 @@ def start_engine(
             capacity.max_length,
             capacity.kv_tokens,
         )
-        yield Engine(info, slot, memory, process)
+        yield engine
 
 
 def _describe(

@@ -38,11 +38,14 @@ def host(engine: Engine, handshakes: HandshakeServer, stop: int, shutdown_timeou
             pass
         engine.memory.drain()
         deadline = time.monotonic() + shutdown_timeout
-        while not _drained(engine):
-            if time.monotonic() >= deadline:
-                log.warning("Ending the requests that still run after %g s", shutdown_timeout)
-                return
+        if shutdown_timeout:
+            log.info(
+                "Stopping: running requests get %g s, or until the next signal", shutdown_timeout
+            )
+        while not _drained(engine) and time.monotonic() < deadline:
             attend([], DRAIN_POLL_MS)
+        # Before the frontends are hung up on: the last events follow the status that counts them.
+        engine.stop()
 
 
 def _drained(engine: Engine) -> bool:

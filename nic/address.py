@@ -20,6 +20,8 @@ class Address(NamedTuple):
             raise ValueError(f"{text!r} is not HOST:PORT with a port up to 65535")
         if "/" in host:
             raise ValueError(f"{text!r} is a URL; give only HOST:PORT")
+        if ":" in host and not (host.startswith("[") and host.endswith("]")):
+            raise ValueError(f"{text!r} is not HOST:PORT; write an IPv6 address like [::1]:5600")
         return cls(host.strip("[]") or LOOPBACK, int(port))
 
     def resolve(self) -> "Address":

@@ -27,7 +27,7 @@ class ClusterKey:
     @classmethod
     def load(cls) -> "ClusterKey":
         """From the environment, or else from the user's key file, which is made on first use."""
-        secret = os.environ.get(VARIABLE, "").strip() or _read_key_file(key_file())
+        secret = _trimmed(os.environ.get(VARIABLE, "")) or _read_key_file(key_file())
         if len(secret) < SHORTEST_SAFE_KEY:
             log.warning(
                 "The cluster key is short enough to guess; `openssl rand -hex 32` makes one"
@@ -49,6 +49,11 @@ def key_file() -> Path:
     return Path(home, "hostless", "cluster.key")
 
 
+def _trimmed(secret: str) -> str:
+    """The same for a file and for the variable, which is often set from that file."""
+    return secret.removeprefix("\N{BYTE ORDER MARK}").strip()
+
+
 def _read_key_file(path: Path) -> str:
     try:
         if not path.exists():
@@ -57,8 +62,8 @@ def _read_key_file(path: Path) -> str:
             raise HostlessError(
                 f"Others can reach the cluster key in {path}; `chmod 600` that file."
             )
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            secret = file.read(LONGEST_KEY_FILE).strip()
+        with path.open(encoding="utf-8", errors="surrogateescape") as file:
+            secret = _trimmed(file.read(LONGEST_KEY_FILE))
     except OSError as error:
         raise HostlessError(
             f"Cannot use the cluster key file {path} ({error.strerror}); set {VARIABLE} instead."

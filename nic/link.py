@@ -5,6 +5,8 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from zmq import ZMQError
+
 from ..errors import HostlessError
 from ..ringbuf.dispatcher import Flight, Listener
 from ..ringbuf.encoding import BlockNamer
@@ -14,7 +16,7 @@ from . import shm
 from .address import Address
 from .cluster_key import ClusterKey
 from .engine_info import EngineInfo, Fingerprint
-from .handshake import greet
+from .handshake import RefusedError, greet
 from .session import Session
 
 log = logging.getLogger(__name__)
@@ -22,9 +24,11 @@ log = logging.getLogger(__name__)
 HEARTBEAT_MS = 250
 # A hello is lost if its engine dies before it answers, so it is sent again this often.
 ATTEMPT_SECONDS = 10.0
-PATIENCE_SECONDS = 1.0
+PATIENCE_SECONDS = 3.0
 FIRST_BACK_OFF_SECONDS = 0.1
 LONGEST_BACK_OFF_SECONDS = 5.0
+# A slot that was just given up is free only after the device's next step.
+OPENING_RETRIES = 4
 MOST_QUEUED_REQUESTS = 4096
 
 
@@ -72,8 +76,7 @@ class EngineLink:
         )
         try:
             async with asyncio.timeout(timeout):
-                while not await self._connect(None):
-                    pass
+                await self._connect_first()
         except TimeoutError:
             raise HostlessError(
                 f"No engine answered at {self._address} within {timeout:g} s; "
@@ -103,6 +106,18 @@ class EngineLink:
             await asyncio.wait([self._healer])
         self._session.end("The frontend is shutting down.")
 
+    async def _connect_first(self) -> None:
+        failures = 0
+        while True:
+            try:
+                if await self._connect(None):
+                    return
+            except HostlessError as error:
+                if isinstance(error, RefusedError) or failures == OPENING_RETRIES:
+                    raise
+                await asyncio.sleep(FIRST_BACK_OFF_SECONDS * 2**failures)
+                failures += 1
+
     async def _connect(self, expected: Fingerprint | None) -> bool:
         try:
             async with asyncio.timeout(ATTEMPT_SECONDS):
@@ -110,6 +125,11 @@ class EngineLink:
                 connection = await shm.connect(welcome.shm, welcome.slot, HEARTBEAT_MS)
         except TimeoutError:
             return False
+        except (OSError, ZMQError) as error:
+            raise HostlessError(
+                f"Cannot connect to the engine at {self._address} ({error.strerror}); "
+                "check `ulimit -n` and `ulimit -v`."
+            ) from error
         self.engine = welcome.engine
         namer = self._naming(self._key, welcome.engine.fingerprint)
         self._session = Session(connection, namer, self._device_timeout, self._on_lost)

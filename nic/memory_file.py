@@ -3,8 +3,11 @@
 import fcntl
 import mmap
 import os
+from contextlib import suppress
 
 from ..errors import HostlessError
+
+F_SEAL_FUTURE_WRITE = 0x10  # Python's fcntl has it only from 3.13
 
 
 class MemoryFile:
@@ -17,8 +20,7 @@ class MemoryFile:
             self.close()
             raise self._too_large(error, "ulimit -f") from error
         # A peer that could shrink the file could crash the device.
-        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-        fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, seals)
+        self._seal(fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
 
     def map(self) -> mmap.mmap:
         try:
@@ -26,11 +28,23 @@ class MemoryFile:
         except OSError as error:
             raise self._too_large(error, "ulimit -v") from error
 
-    def open_read_only(self) -> int:
+    def share(self) -> int:
+        """Its own descriptor, with which a peer can write but not add seals."""
+        with suppress(PermissionError):  # it was shared before
+            self._seal(fcntl.F_SEAL_SEAL)
+        return self.fd
+
+    def share_read_only(self) -> int:
+        """A new descriptor. From now on only the mappings that exist can write to the file."""
+        with suppress(OSError):  # before Linux 5.1, where only the descriptor's mode protects it
+            self._seal(F_SEAL_FUTURE_WRITE)
         return os.open(f"/proc/self/fd/{self.fd}", os.O_RDONLY | os.O_CLOEXEC)
 
     def close(self) -> None:
         os.close(self.fd)
+
+    def _seal(self, seals: int) -> None:
+        fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, seals)
 
     def _too_large(self, error: OSError, limit: str) -> HostlessError:
         return HostlessError(

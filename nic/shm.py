@@ -5,6 +5,7 @@ after it has unmapped, or by exiting, and only then is its slot used again.
 """
 
 import asyncio
+import errno
 import hmac
 import os
 import secrets
@@ -43,7 +44,7 @@ class Grant(msgspec.Struct):
 class ShmListener:
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
-        self._status_fd = slots.status.open_read_only()
+        self._status_fd = slots.status.share_read_only()
         self.offer = ShmOffer(
             socket_name=f"hostless-{secrets.token_hex(16)}",
             ticket=secrets.token_bytes(16),
@@ -105,7 +106,9 @@ class ShmListener:
             Grant(self.offer.countersign, lease.epoch if lease else None)
         )
         fds = (
-            [lease.slot.fd, self._status_fd, self._slots.doorbell, lease.doorbell] if lease else []
+            [lease.slot.share(), self._status_fd, self._slots.doorbell, lease.doorbell]
+            if lease
+            else []
         )
         socket.send_fds(peer, [grant], fds, socket.MSG_NOSIGNAL)
 
@@ -140,12 +143,16 @@ async def connect(offer: ShmOffer, shape: SlotShape, heartbeat_ms: int) -> ShmCo
         for fd in fds:
             always.callback(os.close, fd)
         epoch = _epoch_of(message, offer)
+        if len(fds) < GRANTED_FDS:  # the kernel drops those that it has no numbers for
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         slot, status, device_doorbell, doorbell = fds
+        own_doorbell = os.dup(doorbell)
+        on_failure.callback(os.close, own_doorbell)
         endpoint = lib.hl_shm_connect([slot, status], 2, device_doorbell)
         if not endpoint:
-            raise HostlessError(f"Cannot map the engine's rings: {os.strerror(ffi.errno)}.")
+            raise OSError(ffi.errno, os.strerror(ffi.errno))
         on_failure.pop_all()
-        return ShmConnection(peer, Channel(endpoint, shape, epoch, heartbeat_ms), os.dup(doorbell))
+        return ShmConnection(peer, Channel(endpoint, shape, epoch, heartbeat_ms), own_doorbell)
 
 
 def _epoch_of(message: bytes, offer: ShmOffer) -> int:

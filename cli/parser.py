@@ -1,0 +1,53 @@
+"""Reads the command line."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from ..errors import HostlessError
+from . import bench, engine, frontend, serve
+
+COMMANDS = {"serve": serve, "engine": engine, "frontend": frontend, "bench": bench}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        line = HostlessError(message).one_line()
+        self.exit(2, f"{self.prog}: {line}; see `{self.prog} --help`.\n")
+
+
+class ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"hostless {version('hostless')}")
+        parser.exit()
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """Its `run` is the subcommand's. A bad command line exits with status 2."""
+    parser = Parser(prog="hostless", description="Serve a language model.")
+    parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+
+    flags_end = words.index("--") if "--" in words else len(words)
+    args, unknown = parser.parse_known_args(
+        [*map(_with_dashes, words[:flags_end]), *words[flags_end:]]
+    )
+    if unknown:  # so that the message points to the subcommand's help
+        commands.choices[args.command].error(f"unrecognized arguments: {' '.join(unknown)}")
+    return args
+
+
+def _with_dashes(word: str) -> str:
+    """vLLM takes --max_model_len for --max-model-len, and scripts rely on it."""
+    flag, equals, value = word.partition("=")
+    return flag.replace("_", "-") + equals + value if flag.startswith("--") else word
