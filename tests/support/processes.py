@@ -4,11 +4,12 @@ import asyncio
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -33,10 +34,33 @@ def gone(process):
         return True
 
 
-def run_hostless(*words, env=None, **options):
+def after_shell(setup):
+    """A `launcher` that runs a line of shell first, such as `ulimit`."""
+    return ["sh", "-c", f'{setup}; exec "$@"', "sh", *HOSTLESS]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def frozen(*processes):
+    for process in processes:
+        process.suspend()
+        wait_until(lambda p=process: p.status() == psutil.STATUS_STOPPED, "a process to stop")
+    try:
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
+
+def run_hostless(*words, env=None, launcher=HOSTLESS, **options):
     """Runs a command that is expected to end by itself."""
     return subprocess.run(
-        [*HOSTLESS, *map(str, words)],
+        [*launcher, *map(str, words)],
         env=os.environ | KEY.environment() | (env or {}),
         capture_output=True,
         text=True,
@@ -50,11 +74,12 @@ class Command:
 
     ready = None
 
-    def __init__(self, *words, env=None):
+    def __init__(self, *words, env=None, launcher=HOSTLESS, cwd=None):
         self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115
         with open(self._log.name, "a") as output:
             self.process = subprocess.Popen(
-                [*HOSTLESS, *map(str, words)],
+                [*launcher, *map(str, words)],
+                cwd=cwd,
                 env=os.environ | KEY.environment() | (env or {}),
                 stdout=output,
                 stderr=output,
@@ -65,6 +90,13 @@ class Command:
     def output(self):
         self._log.seek(0)
         return self._log.read()
+
+    def finish(self):
+        """Waits for it and all that it started to end by themselves. Returns its exit status."""
+        status = self.process.wait(PATIENCE)
+        wait_until(lambda: all(map(gone, self.tree)), "its children to exit", timeout=20)
+        assert "Traceback" not in self.output()
+        return status
 
     def __enter__(self):
         try:
