@@ -28,10 +28,8 @@ int Channel::stage(const void* record) {
       header.kind == HL_RECORD_CANCEL ? 0 : shape_.request_credits * sizeof(HlCancel);
   if (staged_head_ + header.bytes + kept > command_tail_ + shape_.command_ring_bytes) return 0;
 
-  uint64_t words[kMaxRecordWords];
-  memcpy(words, record, header.bytes);
   const Ring mirror{commands_.get(), shape_.command_ring_bytes};
-  mirror.put(epoch_, staged_head_, words, header.bytes / kWordBytes);
+  mirror.put(epoch_, staged_head_, header, static_cast<const uint8_t*>(record) + sizeof header);
   staged_head_ += header.bytes;
   return 1;
 }

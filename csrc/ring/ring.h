@@ -59,11 +59,28 @@ struct Ring {
 
   HL_FN uint64_t* at(uint64_t offset) const { return words + (offset & (bytes - 1)) / kWordBytes; }
 
-  // Stores a record and its checksum. No reader may look at it until a counter covers it.
-  HL_FN void put(uint64_t epoch, uint64_t offset, const uint64_t* record, uint32_t count) const {
-    const uint64_t checksum = record_checksum(epoch, offset, record, count);
-    store_covered(at(offset), uint32_t(record[0]) | checksum << 32);
-    for (uint32_t i = 1; i < count; i++) store_covered(at(offset + i * kWordBytes), record[i]);
+  // Stores a record and its checksum: `fixed`, which starts with the header, and then `rest` up to
+  // the size in that header. No reader may look at it until a counter covers it.
+  template <class Fixed>
+  HL_FN void put(uint64_t epoch, uint64_t offset, const Fixed& fixed,
+                 const void* rest = nullptr) const {
+    constexpr uint32_t kFixedWords = sizeof fixed / kWordBytes;
+    uint64_t first[kFixedWords];
+    memcpy(first, &fixed, sizeof fixed);
+    uint32_t checksum = record_term(epoch, offset, 0, first[0]);
+    const auto store = [&](uint32_t index, uint64_t word) {
+      store_covered(at(offset + index * kWordBytes), word);
+      checksum += record_term(epoch, offset, index, word);
+    };
+    for (uint32_t i = 1; i < kFixedWords; i++) store(i, first[i]);
+    const uint32_t count = from_words<HlRecordHeader>(first).bytes / kWordBytes;
+    for (uint32_t i = kFixedWords; i < count; i++) {
+      uint64_t word;
+      memcpy(&word, static_cast<const uint8_t*>(rest) + (i - kFixedWords) * kWordBytes,
+             sizeof word);
+      store(i, word);
+    }
+    store_covered(at(offset), uint32_t(first[0]) | uint64_t(checksum) << 32);
   }
 };
 

@@ -79,15 +79,22 @@ struct BlockPool {
     }
   }
 
-  // For a block that is fully written. If a twin got the name first, this one stays private.
-  HL_FN void publish(uint32_t block, HlName name) {
-    if (find(name) != kNone) return;
+  // For a block that is fully written. Returns the block to hold from now on: a twin that got the
+  // name first replaces it, or the twin could be evicted from under the blocks that follow.
+  HL_FN uint32_t publish(uint32_t block, HlName name) {
+    const uint32_t twin = find(name);
+    if (twin != kNone) {
+      share(twin);
+      release(block);
+      return twin;
+    }
     named[block] = 1;
     names[block] = name;
     next_in_bucket[block] = bucket_of(name);
     bucket_of(name) = block;
     named_count++;
     append_to_log(HL_BLOCK_STORED, name);
+    return block;
   }
 
  private:

@@ -28,7 +28,7 @@ HL_FN bool begin_request(State& s, uint32_t connection, const HlRequest& request
   Connection& from = s.connections[connection];
   const uint32_t id = s.inbox.id_of(connection, request.handle.index);
   if (s.inbox.entries[id].stage != Stage::kFree ||
-      from.event_room() < (from.live_requests + 1) * sizeof(HlFinal)) {
+      from.event_room() < from.promised_bytes + (from.live_requests + 1) * sizeof(HlFinal)) {
     return false;
   }
   const uint32_t reason = refusal(s, request);

@@ -12,7 +12,8 @@ struct Connection {
   uint64_t lease;  // the epoch, while it is odd
   uint32_t state;
   uint32_t live_requests;
-  bool paused;  // its event ring could not take another step's events
+  bool paused;              // its event ring could not take another step's events
+  uint64_t promised_bytes;  // of its event ring, to the tokens of the step that is planned
 
   uint64_t command_head, command_tail;
   uint64_t event_head, event_tail;
@@ -66,9 +67,7 @@ struct Connection {
 
   HL_FN void append_final(HlHandle handle, uint32_t reason, uint32_t cached_tokens) {
     const HlFinal event{{HL_RECORD_FINAL, sizeof event, 0}, handle, reason, cached_tokens};
-    uint64_t words[sizeof event / kWordBytes];
-    memcpy(words, &event, sizeof event);
-    events.put(lease, event_head, words, sizeof event / kWordBytes);
+    events.put(lease, event_head, event);
     event_head += sizeof event;
   }
 

@@ -24,6 +24,8 @@ HL_FN void follow_lease(State& s, uint32_t index) {
   if (connection.live_requests > 0) return;
   connection.publish();
   connection.take_lease(lease);
+  // One doorbell may have stood for both the lease and its first commands.
+  if (connection.open()) connection.read_counters(0);
   store_counter(&s.control->lease_taken[index], lease);
 }
 

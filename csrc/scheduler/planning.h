@@ -122,7 +122,9 @@ template <class Team>
 HL_FN void plan_batch(Team& team, State& s) {
   retire(team, s);
   team.for_each(s.config.connections, [&](uint32_t index) {
-    s.connections[index].paused = s.connections[index].event_room() < event_reserve(s.config);
+    Connection& connection = s.connections[index];
+    connection.paused = connection.event_room() < event_reserve(s.config);
+    connection.promised_bytes = connection.paused ? 0 : step_event_bytes(s.config);
   });
   grow_block_tables(team, s);
   add_decodes(team, s);

@@ -21,13 +21,7 @@ HL_FN void put_token_event(const State& s, const Connection& to, uint64_t offset
                       s.batch.predicted_position(row),
                       s.seats.cached_tokens[seat],
                       s.batch.chosen[row]};
-  constexpr uint32_t kFixedWords = sizeof event / kWordBytes;
-  uint64_t words[kMaxTokenEventBytes / kWordBytes];
-  memcpy(words, &event, sizeof event);
-  for (uint32_t i = kFixedWords; i < bytes / kWordBytes; i++) {
-    memcpy(&words[i], &s.batch.alternatives[row][i - kFixedWords], kWordBytes);
-  }
-  to.events.put(to.lease, offset, words, bytes / kWordBytes);
+  to.events.put(to.lease, offset, event, s.batch.alternatives[row]);
 }
 
 template <class Team>
@@ -56,7 +50,10 @@ HL_FN void report_tokens(Team& team, State& s) {
         [&](uint32_t row, uint32_t before, uint32_t bytes) {
           if (bytes) put_token_event(s, connection, connection.event_head + before, row, bytes);
         });
-    team.once([&] { connection.event_head += total; });
+    team.once([&] {
+      connection.event_head += total;
+      connection.promised_bytes = 0;
+    });
   }
 }
 
@@ -104,7 +101,8 @@ HL_FN void publish_full_blocks(Team& team, State& s) {
     for (uint32_t i = 0; i < count; i++) {
       const uint32_t seat = s.selected[i];
       for (uint32_t& next = seats.published_blocks[seat]; next < full_blocks(seat); next++) {
-        s.pool.publish(seats.blocks[seat][next], seats.names[seat][next]);
+        seats.blocks[seat][next] =
+            s.pool.publish(seats.blocks[seat][next], seats.names[seat][next]);
       }
     }
   });

@@ -42,10 +42,13 @@ struct State {
   HL_FN bool paused(uint32_t seat) const { return connections[seats.connection[seat]].paused; }
 };
 
+HL_FN uint64_t step_event_bytes(const HlSchedulerConfig& config) {
+  return uint64_t(config.logit_budget) * kMaxTokenEventBytes;
+}
+
 // What an event ring keeps free: a final event for each handle, and one step's token events.
 HL_FN uint64_t event_reserve(const HlSchedulerConfig& config) {
-  return config.slot.request_credits * sizeof(HlFinal) +
-         uint64_t(config.logit_budget) * kMaxTokenEventBytes;
+  return config.slot.request_credits * sizeof(HlFinal) + step_event_bytes(config);
 }
 
 }  // namespace hl
