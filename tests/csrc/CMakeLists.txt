@@ -15,3 +15,31 @@ if(TARGET kernels_avx512)
   target_link_libraries(hostless-cpu-device-wide PRIVATE
     hostless kernels_portable kernels_avx2 kernels_wide)
 endif()
+
+# Each is compiled as one unit, because most of the time goes to the headers that its files share.
+add_library(simulation STATIC
+  simulation/device.cpp
+  simulation/frontend.cpp
+  simulation/invariants.cpp
+  simulation/scenario.cpp
+  simulation/simulation.cpp)
+target_include_directories(simulation PUBLIC .)
+target_link_libraries(simulation PUBLIC hostless)
+set_target_properties(simulation PROPERTIES UNITY_BUILD ON)
+
+add_executable(simulate simulation/main.cpp)
+target_link_libraries(simulate PRIVATE simulation)
+
+add_executable(cases
+  cases_main.cpp
+  connection_cases.cpp
+  fabric_cases.cpp
+  prefix_cache_cases.cpp
+  scheduling_cases.cpp
+  thread_cases.cpp)
+target_link_libraries(cases PRIVATE simulation)
+set_target_properties(cases PROPERTIES UNITY_BUILD ON)
+
+add_executable(scheduler-step ${PROJECT_SOURCE_DIR}/bench/scheduler_step.cpp)
+target_include_directories(scheduler-step PRIVATE .)
+target_link_libraries(scheduler-step PRIVATE hostless)

@@ -1,0 +1,147 @@
+// The time of one scheduler step (poll, plan and commit) with every seat taken and the pool full of
+// cached blocks. The model and the frontend run between the timed calls.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+
+#include "check.h"
+#include "fabric/channel.h"
+#include "fabric/shm_endpoint.h"
+#include "scheduler/scheduler.h"
+#include "simulation/job.h"
+#include "simulation/random.h"
+
+namespace hl::test {
+namespace {
+
+constexpr uint32_t kTimedSteps = 20000;
+constexpr uint32_t kQueued = 8;  // so that a seat is taken again in the step after it is left
+constexpr uint32_t kStopId = 0;
+constexpr uint64_t kEpoch = 1, kStepNs = 50000000;
+
+// What `hostless serve` gives SmolLM2-135M-Instruct.
+HlSchedulerConfig default_config() {
+  HlSchedulerConfig config{};
+  config.name_key = kNameKey;
+  config.slot = {256 << 10, 256 << 10, 512, 1024};
+  config.heartbeat_timeout_ns = 10000000000;
+  config.unreadable_timeout_ns = 2000000000;
+  config.step_target_ns = 150000000;
+  config.connections = 16;
+  config.seats = config.logit_budget = 256;
+  config.token_budget = 512;
+  config.min_chunk = 16;
+  config.attention_parity = 3072;
+  config.max_length = 8192;
+  config.vocab_size = 49152;
+  config.blocks = 11650;
+  config.prefix_caching = 1;
+  return config;
+}
+
+template <class Work>
+double microseconds_of(Work work) {
+  const auto started = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - started)
+      .count();
+}
+
+class Bench {
+ public:
+  Bench() {
+    SchedulerMemory memory{workspace_.data(), &control_, status_.get(), {}};
+    for (uint32_t i = 0; i < config_.connections; i++) memory.slots[i] = slots_[i].data();
+    control_.lease[0] = kEpoch;
+    start(team_, state, config_, memory, now_ns_);
+    for (uint32_t index = 0; index < config_.seats + kQueued; index++) idle_.push_back({index, 0});
+  }
+
+  double step() {
+    play_frontend();
+    const double before_model = microseconds_of([&] {
+      poll(team_, state, now_ns_);
+      CHECK(plan(team_, state, now_ns_));
+    });
+    for (uint32_t row = 0; row < state.batch.logit_rows; row++) {
+      state.batch.chosen[row] = {draw_token(), 0};
+    }
+    now_ns_ += kStepNs;
+    return before_model + microseconds_of([&] { commit(team_, state, now_ns_); });
+  }
+
+  State state;
+
+ private:
+  using Words = std::vector<uint64_t>;
+
+  uint32_t draw_token() { return random_.between(kStopId + 1, config_.vocab_size - 1); }
+
+  void play_frontend() {
+    HlReceived received;
+    CHECK(channel_.beat() == 0 && channel_.receive(received) == 0);
+    for (uint32_t at = 0; at < received.bytes;) {
+      const auto [header, handle] =
+          from_words<HlCancel>(reinterpret_cast<const uint64_t*>(received.records + at));
+      if (header.kind == HL_RECORD_FINAL) idle_.push_back({handle.index, handle.generation + 1});
+      at += header.bytes;
+    }
+    for (int i = 0; i < 32 && !idle_.empty(); i++, idle_.pop_back()) submit(idle_.back());
+    CHECK_EQ(channel_.flush(), 0);
+  }
+
+  void submit(HlHandle handle) {
+    Job job;
+    job.prompt.resize(random_.between(64, 192));
+    for (uint32_t& token : job.prompt) token = draw_token();
+    job.max_tokens = random_.between(200, 800);
+    job.stop_ids = {kStopId};
+    job.sampling.logprobs = -1;
+    for (const Record& record : encode(job, handle)) CHECK_EQ(channel_.stage(record.data()), 1);
+  }
+
+  const HlSchedulerConfig config_ = default_config();
+  Words workspace_ = Words(workspace_bytes(config_) / kWordBytes);
+  std::vector<Words> slots_{config_.connections, Words(slot_bytes(config_.slot) / kWordBytes)};
+  HlControl control_{};
+  std::unique_ptr<HlStatusRegion> status_ = std::make_unique<HlStatusRegion>();
+  Channel channel_{
+      std::make_unique<MemoryEndpoint>(std::vector<Region>{
+          {reinterpret_cast<uint8_t*>(slots_[0].data()), slot_bytes(config_.slot), true}}),
+      config_.slot, kEpoch};
+  SerialTeam team_;
+  Random random_{0};
+  std::vector<HlHandle> idle_;
+  uint64_t now_ns_ = 0;
+};
+
+void report(const char* name, std::vector<double> times) {
+  CHECK(!times.empty());
+  std::sort(times.begin(), times.end());
+  double total = 0;
+  for (const double time : times) total += time;
+  printf("%-12s %6zu %8.1f %8.1f %8.1f\n", name, times.size(), total / double(times.size()),
+         times[times.size() / 2], times[times.size() * 99 / 100]);
+}
+
+}  // namespace
+}  // namespace hl::test
+
+int main() {
+  hl::test::Bench bench;
+  const hl::State& s = bench.state;
+  // Until each block has been evicted about twice.
+  while (s.pool.log_head < 5 * s.config.blocks) bench.step();
+
+  std::vector<double> all, decoding;
+  while (all.size() < hl::test::kTimedSteps) {
+    const double time = bench.step();
+    if (s.batch.sequences < s.config.seats) continue;
+    all.push_back(time);
+    if (s.batch.decodes == s.config.seats) decoding.push_back(time);
+  }
+  printf("%u running requests, microseconds per step\n", s.config.seats);
+  printf("%-12s %6s %8s %8s %8s\n", "steps", "count", "mean", "p50", "p99");
+  hl::test::report("all", all);
+  hl::test::report("decode only", decoding);
+}

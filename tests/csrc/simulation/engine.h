@@ -1,0 +1,130 @@
+// One engine: its memory, the host's part, and a device that is checked after every call.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "check.h"
+#include "fabric/channel.h"
+#include "fabric/shm_endpoint.h"
+#include "simulation/device.h"
+#include "simulation/fake_model.h"
+#include "simulation/invariants.h"
+#include "simulation/situations.h"
+
+namespace hl::test {
+
+struct Lease {
+  uint32_t slot;
+  uint64_t epoch;
+  std::vector<Region> regions;
+};
+
+class Engine {
+ public:
+  Engine(const HlSchedulerConfig& settings, std::unique_ptr<Device> device)
+      : config(settings),
+        device_(std::move(device)),
+        workspace_(workspace_bytes(config) / kWordBytes),
+        slots_(config.connections, Words(slot_bytes(config.slot) / kWordBytes)),
+        model_(config.blocks),
+        observer_(std::make_unique<MemoryEndpoint>(regions(0)), config.slot, 0) {
+    SchedulerMemory memory{workspace_.data(), &control_, status_.get(), {}};
+    for (uint32_t i = 0; i < config.connections; i++) memory.slots[i] = slots_[i].data();
+    device_->start(config, memory, 0);
+  }
+
+  const HlSchedulerConfig config;
+
+  std::optional<Lease> lease() {
+    for (uint32_t slot = 0; slot < config.connections; slot++) {
+      uint64_t& lease = control_.lease[slot];
+      if (lease % 2 || load_counter(&control_.lease_taken[slot]) != lease) continue;
+      reached.slot_reused += lease > 0;
+      std::fill_n(slots_[slot].begin(), sizeof(HlSlotHeader) / kWordBytes, 0);
+      store_counter(&lease, last_epoch_ += 2);
+      return Lease{slot, lease, regions(slot)};
+    }
+    return std::nullopt;
+  }
+
+  void give_back(const Lease& lease) {
+    store_counter(&control_.lease[lease.slot], lease.epoch + 1);
+  }
+
+  void drain() { store_counter(&control_.command, HL_DRAIN); }
+  bool draining() const { return load_counter(&control_.command) == HL_DRAIN; }
+
+  void poll(uint64_t now_ns) {
+    device_->poll(now_ns);
+    check_ownership(state());
+  }
+
+  bool plan(uint64_t now_ns) {
+    const bool has_work = device_->plan(now_ns);
+    check_ownership(state());
+    check_batch(state());
+    observe();
+    const Batch& batch = state().batch;
+    for (uint32_t i = 0; i < batch.sequences; i++) note(batch.seat[i]);
+    for (uint32_t i = 0; i < batch.tokens; i++) note(fold(batch.kv_block[i], batch.position[i]));
+    return has_work;
+  }
+
+  void run_and_commit(uint64_t now_ns) {
+    model_.run(state());
+    device_->commit(now_ns);
+    check_ownership(state());
+    observe();
+  }
+
+  const State& state() const { return device_->state(); }
+
+  // A digest of every batch, status page and block log entry so far.
+  uint64_t decisions() const { return decisions_; }
+
+ private:
+  using Words = std::vector<uint64_t>;
+
+  std::vector<Region> regions(uint32_t slot) {
+    return {{reinterpret_cast<uint8_t*>(slots_[slot].data()), slot_bytes(config.slot), true},
+            {reinterpret_cast<uint8_t*>(status_.get()), sizeof(HlStatusRegion), false}};
+  }
+
+  void note(uint64_t value) { decisions_ = fold(decisions_, value); }
+
+  // The status page and the block log, read as a frontend does, must mirror the pool.
+  void observe() {
+    const BlockPool& pool = state().pool;
+    HlStatus status;
+    CHECK_EQ(observer_.read_status(status), 1);
+    note(status.checksum);
+    for (; log_tail_ < status.block_log_head; log_tail_++) follow_log();
+    CHECK_EQ(status.free_blocks, pool.available());
+    CHECK_EQ(status.cached_blocks, logged_.size());
+    for (const auto& [low, high] : logged_) CHECK(pool.find({low, high}) != kNone);
+  }
+
+  void follow_log() {
+    HlBlockLogEntry entry;
+    CHECK_EQ(observer_.read_block_log(log_tail_, 1, &entry), 1);
+    note(entry.checksum);
+    const std::pair name{entry.name.low, entry.name.high};
+    CHECK(entry.change == HL_BLOCK_STORED ? logged_.insert(name).second : logged_.erase(name) == 1);
+    reached.evicted += entry.change == HL_BLOCK_REMOVED;
+  }
+
+  std::unique_ptr<Device> device_;
+  Words workspace_;
+  std::vector<Words> slots_;
+  HlControl control_{};
+  std::unique_ptr<HlStatusRegion> status_ = std::make_unique<HlStatusRegion>();
+  uint64_t last_epoch_ = 1;
+  FakeModel model_;
+
+  Channel observer_;
+  uint64_t log_tail_ = 0, decisions_ = 0;
+  std::set<std::pair<uint64_t, uint64_t>> logged_;
+};
+
+}  // namespace hl::test

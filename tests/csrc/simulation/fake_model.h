@@ -1,0 +1,120 @@
+// A model whose every output depends on each KV slot of its context, as the block table finds it.
+#pragma once
+
+#include <algorithm>
+
+#include "scheduler/state.h"
+#include "simulation/job.h"
+#include "simulation/random.h"
+
+namespace hl::test {
+
+// With the tenant in it, a hit across tenants changes the output.
+inline uint64_t empty_context(HlName tenant) { return fold(tenant.low, tenant.high); }
+
+inline uint64_t kv_of(uint64_t context, uint32_t token, uint32_t position) {
+  return fold(fold(context, token), position);
+}
+
+struct Sampler {
+  uint64_t settings;
+  uint32_t fails_at;  // `min_tokens` stands for the position whose logits are not finite
+  uint32_t vocab_size;
+
+  Sampler(const HlSampling& sampling, const void* biases, size_t bias_count, uint32_t vocabulary)
+      : settings(sampling.seed), fails_at(sampling.min_tokens), vocab_size(vocabulary) {
+    for (size_t i = 0; i < bias_count; i++) {
+      uint64_t bias;
+      memcpy(&bias, static_cast<const HlBias*>(biases) + i, sizeof bias);
+      settings = fold(settings, bias);
+    }
+  }
+
+  // Rank 0 is the token that is drawn, and the others are its alternatives.
+  HlLogprob ranked(uint64_t context, uint32_t rank) const {
+    const uint64_t bits = fold(fold(context, settings), rank);
+    return {uint32_t(bits % vocab_size), -float(bits >> 40)};
+  }
+};
+
+class FakeModel {
+ public:
+  explicit FakeModel(uint32_t blocks) : kv_(blocks * HL_BLOCK_TOKENS) {}
+
+  void run(const State& s) {
+    contexts_.resize(s.batch.tokens);
+    for (uint32_t sequence = 0; sequence < s.batch.sequences; sequence++) forward(s, sequence);
+    for (uint32_t row = 0; row < s.batch.logit_rows; row++) sample(s, row);
+  }
+
+ private:
+  uint64_t& slot(uint32_t block, uint32_t position) {
+    return kv_.at(size_t(block) * HL_BLOCK_TOKENS + position % HL_BLOCK_TOKENS);
+  }
+
+  void forward(const State& s, uint32_t sequence) {
+    const Batch& batch = s.batch;
+    const uint32_t seat = batch.seat[sequence], first = batch.first_token[sequence];
+    uint64_t context = empty_context(s.seats.tenant[seat]);
+    const auto attend = [&](uint32_t position) {
+      context = fold(context, slot(s.seats.blocks[seat][position / HL_BLOCK_TOKENS], position));
+    };
+    for (uint32_t position = 0; position < batch.position[first]; position++) attend(position);
+    for (uint32_t token = first; token < first + batch.token_count[sequence]; token++) {
+      const uint32_t position = batch.position[token];
+      slot(batch.kv_block[token], position) = kv_of(context, batch.token_id[token], position);
+      attend(position);
+      contexts_[token] = context;
+    }
+  }
+
+  void sample(const State& s, uint32_t row) {
+    const Seats& seats = s.seats;
+    const uint32_t seat = s.batch.row_seat[row], position = s.batch.predicted_position(row);
+    const Sampler sampler(seats.sampling[seat], seats.biases[seat], seats.bias_count[seat],
+                          s.config.vocab_size);
+    const uint64_t context = contexts_.at(s.batch.row_token[row]);
+    HlLogprob& chosen = s.batch.chosen[row] = sampler.ranked(context, 0);
+    if (position < seats.length[seat]) chosen.token = seats.tokens[seat][position];
+    if (position == sampler.fails_at) chosen.token = kNotFinite;
+    for (uint32_t i = 0; i < alternative_count(seats.sampling[seat], s.config.vocab_size); i++) {
+      s.batch.alternatives[row][i] = sampler.ranked(context, i + 1);
+    }
+  }
+
+  std::vector<uint64_t> kv_, contexts_;
+};
+
+// What a job gives alone, with no blocks, chunks or scheduler.
+struct Reference {
+  Sampler sampler;
+  Tokens tokens;
+  std::vector<uint64_t> contexts{};  // from which each position is predicted
+  uint32_t reason = HL_END_LENGTH;
+
+  Reference(const Job& job, uint32_t vocab_size)
+      : sampler(job.sampling, job.biases.data(), job.biases.size(), vocab_size),
+        tokens(job.prompt) {
+    if (job.refusal) {
+      reason = job.refusal;
+      return;
+    }
+    uint64_t context = empty_context(job.tenant);
+    for (uint32_t position = 0; position < job.prompt.size() + job.max_tokens; position++) {
+      const bool drawn = position >= job.prompt.size();
+      if (position > 0 && position == sampler.fails_at && (drawn || job.scores_prompt)) {
+        reason = HL_END_NOT_FINITE;
+        return;
+      }
+      contexts.push_back(context);
+      if (drawn) tokens.push_back(sampler.ranked(context, 0).token);
+      if (drawn && std::count(job.stop_ids.begin(), job.stop_ids.end(), tokens.back())) {
+        reason = HL_END_STOP;
+        return;
+      }
+      context = fold(context, kv_of(context, tokens[position], position));
+    }
+  }
+};
+
+}  // namespace hl::test

@@ -1,0 +1,54 @@
+// One seed's run: clients, frontends, rogues and faults around an engine, on a virtual clock.
+#pragma once
+
+#include <list>
+
+#include "simulation/frontend.h"
+#include "simulation/scenario.h"
+
+namespace hl::test {
+
+class Simulation {
+ public:
+  Simulation(uint64_t seed, std::unique_ptr<Device> device);
+
+  // Returns the digest of the device's decisions. A failed check ends the process.
+  uint64_t run();
+
+ private:
+  struct Peer {
+    Peer(Engine& engine, Lease lease, uint32_t part_words)
+        : frontend(engine, std::move(lease), part_words) {}
+
+    Frontend frontend;
+    uint32_t deaf_turns = 0;    // it reads no events, but its heartbeat goes on
+    uint32_t silent_turns = 0;  // it does nothing at all
+    bool was_silent = false;
+  };
+
+  // Faults and arrivals happen only while the run is stormy. Then everything has to end.
+  bool strikes(uint32_t one_in) { return stormy_ && random_.one_in(one_in); }
+
+  void step();
+  void poll();
+  void let_others_act();
+  void connect();
+  void hand_out_jobs();
+  void inject_faults(Peer& peer);
+  bool act(Peer& peer);
+  bool act(Link& rogue);
+  void take_back_jobs(const Peer& peer);
+  bool all_ended() const;
+
+  Random random_;
+  Engine engine_;
+  uint64_t now_ns_ = 0;
+  bool stormy_ = true;
+  const uint32_t arrival_odds_, fault_odds_;
+  std::deque<Job> jobs_;
+  std::deque<Job*> unassigned_;
+  std::list<Peer> peers_;
+  std::list<Link> rogues_;
+};
+
+}  // namespace hl::test
