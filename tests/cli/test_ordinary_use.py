@@ -59,7 +59,8 @@ def answers(server):
 @pytest.mark.parametrize("redirection", ["<&- >&- 2>&-", ">/dev/full 2>&1"])
 @pytest.mark.parametrize("layout", ["serve", "halves"])
 def test_closed_or_unwritable_standard_streams_do_no_harm(tiny_model, layout, redirection):
-    launcher, port, listen = after_shell(f"exec {redirection}"), free_port(), free_port()
+    launcher = after_shell(f"unset PYTHONUNBUFFERED; exec {redirection}")
+    port, listen = free_port(), free_port()
     if layout == "serve":
         commands = [Serve(tiny_model, "--port", port, launcher=launcher)]
     else:
