@@ -151,7 +151,7 @@ int main(int argc, char** argv) {
   signal(SIGTERM, SIG_IGN);
   try {
     hl::cpu::serve(*static_cast<const HlCpuLaunch*>(hl::cpu::map_file(atoi(argv[1]), PROT_READ)));
-  } catch (const std::system_error& error) {
+  } catch (const std::exception& error) {
     fprintf(stderr, "%s\n", error.what());
     return 1;
   }

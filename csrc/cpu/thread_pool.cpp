@@ -56,12 +56,17 @@ void flush_denormals() {
 
 ThreadPool::ThreadPool(uint32_t threads) {
   flush_denormals();
-  for (uint32_t thread = 1; thread < threads; thread++) {
-    workers_.emplace_back([this, thread] { work(thread); });
+  try {
+    for (uint32_t thread = 1; thread < threads; thread++) {
+      workers_.emplace_back([this, thread] { work(thread); });
+    }
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 
-ThreadPool::~ThreadPool() {
+void ThreadPool::stop() {
   stopping_ = true;
   wakeups_++;
   wake(wakeups_, INT_MAX);

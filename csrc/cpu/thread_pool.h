@@ -13,7 +13,7 @@ class ThreadPool {
  public:
   // The caller of `run` is thread 0.
   explicit ThreadPool(uint32_t threads);
-  ~ThreadPool();
+  ~ThreadPool() { stop(); }
 
   uint32_t threads() const { return uint32_t(workers_.size() + 1); }
 
@@ -33,6 +33,7 @@ class ThreadPool {
   void share(uint32_t tasks, const void* body, Call call);
   void take_tasks(uint32_t thread);
   void work(uint32_t thread);
+  void stop();
 
   // A thread reads the job only while it holds one of its tasks, which keeps the job in place.
   alignas(64) std::atomic<int64_t> unclaimed_{0};

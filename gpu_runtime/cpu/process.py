@@ -11,7 +11,7 @@ from ...nic.child_process import ChildProcess
 EXIT_SECONDS = 2.0
 LONGEST_LAST_WORDS = 2000
 # What it says when it can get no memory, or no stack for a thread.
-SHORTAGES = ("mmap", "bad_alloc", "Resource temporarily unavailable", "without an active exception")
+SHORTAGES = ("mmap", "bad_alloc", "Resource temporarily unavailable")
 
 
 class DeviceProcess:
