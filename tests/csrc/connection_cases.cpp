@@ -85,6 +85,47 @@ TEST(records_of_an_earlier_lease_are_not_taken_for_new_ones) {
   check_all_free(engine.state());
 }
 
+TEST(records_for_an_earlier_generation_of_a_handle_are_ignored) {
+  Rig rig;
+  Job job = counting(0, 10, 5);
+  rig.run(job);
+  rig.b.submit(job);
+  rig.step();
+  rig.b.link.stage(encode(job, {0, 0})[1]);
+  rig.b.link.stage(cancel_record({0, 0}));
+  rig.finish(job);
+  CHECK(job.reason == HL_END_LENGTH && job.times_returned == 0);
+}
+
+TEST(a_record_that_breaks_the_protocol_closes_its_connection) {
+  constexpr HlHandle kHandle{0, 0};
+  const Record request = encode(counting(0, 10), kHandle)[0];
+  const Record large = encode(counting(0, 2900), kHandle)[0];
+  const uint32_t body[12] = {};
+  const auto part = [&](uint32_t first, uint32_t words, uint32_t sent) {
+    return make_record(HL_RECORD_PAYLOAD, HlPayload{{}, kHandle, first, words}, body, sent);
+  };
+  const std::vector<Record> offences[] = {
+      {request, request},
+      {large, encode(counting(0, 2900), {1, 0})[0]},  // more pages than its credits
+      {cancel_record({roomy_config().slot.request_credits, 0})},
+      {make_record(HL_RECORD_FINAL, HlCancel{})},
+      {make_record(HL_RECORD_REQUEST, HlCancel{})},
+      {make_record(HL_RECORD_CANCEL, HlPayload{})},
+      {request, part(0, 12, 12)},
+      {request, part(2, 8, 8)},
+      {request, part(0, 10, 2)},
+      {request, part(0, 10, 10), part(10, 2, 2)}};
+  for (const std::vector<Record>& records : offences) {
+    Rig rig;
+    rig.deaf = &rig.a;
+    for (const Record& record : records) CHECK(rig.a.link.stage(record));
+    CHECK_EQ(rig.run(counting(0, 10)).reason, HL_END_LENGTH);
+    CHECK_EQ(rig.a.link.receive().slot_state, HL_SLOT_MISUSED);
+    check_all_free(rig.s);
+  }
+}
+
 // One doorbell may stand for both, and an idle device sleeps after one poll.
 TEST(one_poll_takes_a_new_lease_and_its_first_request) {
   Engine engine(roomy_config(), make_device(1));

@@ -67,6 +67,7 @@ TEST(a_paused_request_gives_way_before_a_younger_one) {
   rig.b.submit(younger);
   rig.finish(younger);
   CHECK_EQ(rig.s.status.steps - before, 140);
+  CHECK_EQ(rig.s.status.preemptions, 1);
   rig.deaf = nullptr;
   rig.finish(older);
   CHECK(older.times_returned == 1 && older.generated.size() == 90);

@@ -3,19 +3,18 @@
 
 #include <cstdint>
 
-#define HL_FOR_EACH_SITUATION(X)                                                                   \
-  X(stopped)                                                                                       \
-  X(reached_length)                                                                                \
-  X(cancelled)                                                                                     \
-  X(returned) X(invalid) X(too_large) X(draining) X(not_finite) X(no_new_tokens) X(prompt_scored)  \
-      X(alternatives) X(cache_hit) X(resumed) X(several_records) X(out_of_handles) X(out_of_pages) \
-          X(command_ring_full) X(command_ring_wrapped) X(event_ring_wrapped)                       \
-              X(cancel_while_arriving) X(cancel_with_ring_full) X(ended_in_flight) X(preempted)    \
-                  X(evicted) X(block_shared) X(seats_full) X(chunked) X(token_budget_full)         \
-                      X(logit_budget_full) X(ran_beside_paused) X(device_stalled) X(torn_counter)  \
-                          X(torn_record) X(device_retried) X(frontend_retried) X(closed_silent)    \
-                              X(closed_corrupt) X(closed_misused) X(revoked) X(slot_reused)        \
-                                  X(nonsense_answered)
+// clang-format off
+#define HL_FOR_EACH_SITUATION(X) \
+  X(stopped) X(reached_length) X(cancelled) X(returned) X(invalid) X(too_large) X(draining) \
+  X(not_finite) X(no_new_tokens) X(prompt_scored) X(alternatives) X(cache_hit) X(resumed) \
+  X(several_records) X(out_of_handles) X(out_of_pages) X(command_ring_full) \
+  X(command_ring_wrapped) X(event_ring_wrapped) X(cancel_while_arriving) \
+  X(cancel_with_ring_full) X(ended_in_flight) X(preempted) X(evicted) X(block_shared) \
+  X(seats_full) X(chunked) X(token_budget_full) X(logit_budget_full) X(ran_beside_paused) \
+  X(device_stalled) X(torn_counter) X(torn_record) X(device_retried) X(frontend_retried) \
+  X(closed_silent) X(closed_corrupt) X(closed_misused) X(revoked) X(slot_reused) \
+  X(nonsense_answered)
+// clang-format on
 
 namespace hl::test {
 
