@@ -53,8 +53,11 @@ def hosted(model, build=None, *, threads=2, **options):
         ) as engine,
     ):
         (device,) = set(psutil.Process().children()) - others
-        with _silent(engine), _hosting(engine, handshakes):
+        with _hosting(engine, handshakes):
             yield HostedEngine(engine, handshakes.address, device)
+        # The host notices words while the device runs, but a sanitizer may write only at its exit.
+        words = engine.device.close()
+        assert not words, words
 
 
 @contextmanager
@@ -69,14 +72,3 @@ def _hosting(engine, handshakes):
             hosting.exception(PATIENCE)
             os.close(stop)
             hosting.result()
-
-
-@contextmanager
-def _silent(engine):
-    """The host notices words while the device runs, but a sanitizer may write only at its exit."""
-    with open(os.dup(engine.device.fault), errors="replace") as stderr:
-        yield
-        engine.memory.stop()
-        engine.device.close()
-        words = stderr.read()
-    assert not words, words

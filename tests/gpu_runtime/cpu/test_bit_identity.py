@@ -145,10 +145,11 @@ def test_in_blocks_that_others_have_used(subject):
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_a_request_that_is_not_finite_fails_alone(tmp_path, build, poison):
     bad = VOCAB_SIZE - 1
-    folder = write_tiny_model(tmp_path, dtype="f32", **RAGGED)
+    # With ungrouped heads a tile of queries spans blocks, so it holds good tokens and bad ones.
+    folder = write_tiny_model(tmp_path, dtype="f32", **RAGGED | {"num_key_value_heads": 6})
     with edited_tensors(folder) as tensors:
         tensors["model.embed_tokens.weight"][bad, 5] = poison
-    prompts = [random_ids(length, below=bad) for length in (3, 35, 290)]
+    prompts = [random_ids(length, below=bad) for length in (3, 290, 20)]
     healthy = [request(prompt, 20, logprobs=5, logit_bias={bad: -100}) for prompt in prompts]
     with hosted(folder, build) as engine:
         expected = outputs_alone(engine, healthy)
@@ -156,14 +157,14 @@ def test_a_request_that_is_not_finite_fails_alone(tmp_path, build, poison):
     # They share their first blocks with the healthy ones, and fill the rest of the pool.
     poisoned = [request(prompt + [bad] * 330 + [1], 20, logprobs=5) for prompt in prompts]
     with hosted(folder, build, kv_cache_tokens=1024) as engine:
-        failed = generate(engine, *poisoned)
+        failed = [generate(engine, each)[0] for each in poisoned]
         replies = engine.generate_together(
             healthy[1], poisoned[0], healthy[2], poisoned[1], healthy[0]
         )
     for reply in [*failed, *replies[1::2]]:
         assert (reply.final.reason, reply.tokens) == (End.NOT_FINITE, [])
     assert [reply.outputs for reply in replies[::2]] == [*expected[1:], expected[0]]
-    assert replies[2].final.cached_tokens > 0
+    assert [reply.final.cached_tokens for reply in replies[::2]] == [288, 16, 0]
 
 
 @pytest.mark.slow

@@ -131,6 +131,13 @@ def test_no_temperature_draws_a_stop_id_too_early(engine, temperature):
     assert len(reply.ids) > 500
 
 
+@pytest.mark.parametrize("bias", [np.nan, -np.inf])
+def test_a_bias_that_is_no_number_bans_its_token(engine, bias):
+    banned = dict.fromkeys(RANKED[:MAX_LOGIT_BIASES], bias)
+    (reply,) = generate(engine, request([1], 1, logit_bias=banned))
+    assert reply.ids == [RANKED[MAX_LOGIT_BIASES]]
+
+
 def test_any_settings_give_valid_tokens(engine):
     assert_any_settings_give_valid_tokens(engine, requests=1500)
 
