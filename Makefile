@@ -5,7 +5,7 @@ export MODEL
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 NATIVE := $(shell find csrc -type f -not -name '*.pyc')
-CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+CXX_FILES := $(shell find bench csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 .PHONY: serve test quick lint format build clean
 
@@ -23,6 +23,7 @@ lint: build .venv/test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	PYTHONPATH=tests $(BIN)/python -m support.native_builds all
 	$(BIN)/python tests/tooling/layering.py
 	$(BIN)/python tests/tooling/typecheck.py
 

@@ -102,3 +102,7 @@ def _cmake(*arguments):
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode != 0:
         pytest.fail(f"{' '.join(command)}\n{result.stdout}", pytrace=False)
+
+
+if __name__ == "__main__":
+    build("plain", sys.argv[1])

@@ -17,7 +17,7 @@ constexpr uint32_t kPanelWidth = 2 * kLanes;
 static_assert(HL_CPU_ROW_ALIGNMENT % kPanelWidth == 0);
 
 // Without a fused multiply-add, each product needs a register of its own.
-constexpr uint32_t kTileRows = kFusesMultiplyAdd ? 6 : 4;
+constexpr uint32_t kTileRows = kFusesMultiplyAdd || kHas32Registers ? 6 : 4;
 
 // As many as keep the sums in registers.
 constexpr uint32_t tile_panels(uint32_t rows) {
