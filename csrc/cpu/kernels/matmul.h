@@ -34,7 +34,7 @@ void with_dtype(uint32_t dtype, Body body) {
 template <uint32_t Dtype>
 struct Weights {
   static constexpr uint32_t kRowBytes = kPanelWidth * sizeof(Element<Dtype>);
-  static constexpr uint32_t kStreamingLeadBytes = 1024;
+  static constexpr uint32_t kStreamingLeadBytes = 256;
 
   const Element<Dtype>* start;
   uint64_t panel_size;
@@ -55,7 +55,7 @@ struct Weights {
 
     HL_INLINE void prefetch(uint64_t k) const {
       HL_UNROLL for (uint32_t p = 0; p < P; p++) {
-        __builtin_prefetch(ahead + p * panel_size * sizeof *at + k * ahead_step);
+        __builtin_prefetch(ahead + p * panel_size * sizeof *at + k * ahead_step, 0, 2);
       }
     }
   };
@@ -112,7 +112,7 @@ inline void write_outputs(const Step& step, const HlOperation& op, Rows sums, ui
 
 template <uint32_t Dtype>
 void matmul_in(const Step& step, const HlOperation& op) {
-  constexpr uint32_t kTasksPerThread = 12;
+  constexpr uint32_t kTasksPerThread = 5;
   const uint32_t rows = step.row_count(op), inputs = op.input.width;
   const uint32_t panels = ceil_div(op.output.width, op.gated ? kLanes : kPanelWidth);
   const uint32_t task_rows = round_up(ceil_div(rows, ceil_div(rows, kTaskRows)), kTileRows);

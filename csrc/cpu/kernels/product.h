@@ -46,7 +46,7 @@ __attribute__((noinline)) void multiply_tile(Rows left, const Source& source, Pl
   for (uint32_t run = 0; run < source.runs(); run++) {
     const auto cursor = source.template open<P>(run, place);
     const Rows inputs = left.from(0, cursor.first);
-    _Pragma("GCC unroll 2") for (uint64_t k = 0; k < cursor.count; k++) {
+    _Pragma("GCC unroll 4") for (uint64_t k = 0; k < cursor.count; k++) {
       cursor.prefetch(k);
       HL_UNROLL for (uint32_t p = 0; p < P; p++) {
         const PanelRow right = cursor.load(k, p);
