@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
@@ -101,6 +102,29 @@ Step map_step(const HlCpuLaunch& launch, const State& state, ThreadPool& pool) {
           scratch};
 }
 
+// Puts the KV pool in huge pages as it comes into use, which is from its start upwards.
+class KvPages {
+ public:
+  KvPages(const HlCpuLaunch& launch, const Step& step)
+      : step_(step),
+        block_bytes_(KvLayout(launch.kv).block_size * sizeof *step.kv),
+        pool_bytes_(launch.scheduler.blocks * block_bytes_) {}
+
+  void cover_batch() {
+    const Batch& batch = step_.batch();
+    const uint32_t last = *std::max_element(batch.kv_block, batch.kv_block + batch.tokens);
+    const uint64_t end = lesser(round_up((last + 1) * block_bytes_, kHugePage), pool_bytes_);
+    if (end <= covered_) return;
+    use_huge_pages(reinterpret_cast<const char*>(step_.kv) + covered_, end - covered_);
+    covered_ = end;
+  }
+
+ private:
+  const Step& step_;
+  const uint64_t block_bytes_, pool_bytes_;
+  uint64_t covered_ = 0;
+};
+
 void ring_doorbells(const HlCpuLaunch& launch, State& state) {
   for (uint32_t i = 0; i < launch.scheduler.connections; i++) {
     if (state.connections[i].has_news) eventfd_write(launch.slot_doorbell_fds[i], 1);
@@ -122,6 +146,8 @@ void serve(const HlCpuLaunch& launch) {
   State state;
   const Step step = map_step(launch, state, pool);
 
+  KvPages kv_pages(launch, step);
+
   SerialTeam team;
   start(team, state, launch.scheduler, map_scheduler_memory(launch), now_ns());
   while (state.command != HL_STOP) {
@@ -129,6 +155,7 @@ void serve(const HlCpuLaunch& launch) {
     const bool has_work = plan(team, state, now_ns());
     ring_doorbells(launch, state);
     if (has_work) {
+      kv_pages.cover_batch();
       for (uint32_t i = 0; i < launch.operations; i++) kernels.run(step, operations[i]);
       commit(team, state, now_ns());
     } else if (state.command != HL_STOP) {

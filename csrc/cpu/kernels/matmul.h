@@ -34,6 +34,7 @@ void with_dtype(uint32_t dtype, Body body) {
 template <uint32_t Dtype>
 struct Weights {
   static constexpr uint32_t kRowBytes = kPanelWidth * sizeof(Element<Dtype>);
+  static constexpr uint32_t kPrefetchingPasses = 2;
   static constexpr uint32_t kStreamingLeadBytes = 256;
 
   const Element<Dtype>* start;
@@ -62,8 +63,8 @@ struct Weights {
 
   static constexpr uint32_t runs() { return 1; }
 
-  // One pass just streams. Several passes each fetch their share of the next tile's panels, so
-  // that memory is busy during all of them and not only the first.
+  // One pass just streams. Of several, two each fetch half of the next tile's panels, which is
+  // about as fast as memory delivers.
   template <uint32_t P>
   HL_INLINE Cursor<P> open(uint32_t, Place place) const {
     const Element<Dtype>* const at = start + place.panel * panel_size;
@@ -71,16 +72,15 @@ struct Weights {
       return {depth, at, panel_size, reinterpret_cast<const char*>(at) + kStreamingLeadBytes,
               kRowBytes};
     }
-    const uint64_t step = ceil_div(kRowBytes, place.passes);
+    const uint64_t step = kRowBytes / kPrefetchingPasses;
     const char* const next = reinterpret_cast<const char*>(at + P * panel_size);
-    return {depth, at, panel_size, next + lesser<uint64_t>(place.pass * step, kRowBytes) * depth,
-            step};
+    return {depth, at, panel_size, next + place.pass % kPrefetchingPasses * step * depth, step};
   }
 };
 
-// A task's rows stay in L2, and a panel's slice in L1.
-constexpr uint32_t kTaskRows = 16 * kTileRows;
-constexpr uint32_t kSliceDepth = 768;
+// A slice of a task's rows stays in L2.
+constexpr uint32_t kTaskRows = 8 * kTileRows;
+constexpr uint32_t kSliceDepth = 1536;
 constexpr uint32_t kLeastTaskPanels = 4, kMostTaskPanels = 16;
 constexpr uint32_t kSumsStride = kMostTaskPanels * kPanelWidth + kCacheLine / sizeof(float);
 constexpr uint64_t kMatmulScratchBytes = kTaskRows * kSumsStride * sizeof(float);
@@ -88,11 +88,13 @@ constexpr uint64_t kMatmulScratchBytes = kTaskRows * kSumsStride * sizeof(float)
 inline void write_outputs(const Step& step, const HlOperation& op, Rows sums, uint32_t first_row,
                           uint32_t rows, uint32_t first_panel, uint32_t panels) {
   const float* const bias = step.vector(op.second);
+  const Rows outputs = step.rows(op.output).from(first_row);
+  const bool gated = op.gated, accumulate = op.accumulate;
   const auto put = [&](float* to, Floats value) {
-    store(to, op.accumulate ? load(to) + value : value);
+    store(to, accumulate ? load(to) + value : value);
   };
   for (uint32_t row = 0; row < rows; row++) {
-    float* const out = step.rows(op.output)[first_row + row];
+    float* const out = outputs[row];
     for (uint32_t p = 0; p < panels; p++) {
       const uint32_t panel = first_panel + p;
       PanelRow sum = load_panel_row<HL_F32>(sums[row] + p * kPanelWidth);
@@ -100,7 +102,7 @@ inline void write_outputs(const Step& step, const HlOperation& op, Rows sums, ui
         sum.low += load(bias + panel * kPanelWidth);
         sum.high += load(bias + panel * kPanelWidth + kLanes);
       }
-      if (op.gated) {
+      if (gated) {
         put(out + panel * kLanes, silu(sum.low) * sum.high);
       } else {
         put(out + panel * kPanelWidth, sum.low);

@@ -28,6 +28,8 @@ struct KvSpan {
 
 // Inputs are dimensions and outputs are tokens.
 struct Keys {
+  static constexpr uint32_t kPrefetchingPasses = 1;
+
   KvSpan span;
 
   template <uint32_t P>
@@ -67,6 +69,8 @@ struct Keys {
 
 // Inputs are tokens, a block to a run, and outputs are dimensions.
 struct Values {
+  static constexpr uint32_t kPrefetchingPasses = 0;
+
   KvSpan span;
 
   struct Cursor {

@@ -5,7 +5,7 @@
 //
 // A source describes the right-hand side as `runs()` stretches of inputs. `open<P>(run, place)`
 // gives a cursor over P panels for one of them, with `first`, `count`, `load(k, panel)` and
-// `prefetch(k)`.
+// `prefetch(k)`. Only its first `kPrefetchingPasses` passes over a panel need to prefetch.
 #pragma once
 
 #include "cpu/kernels/math.h"
@@ -33,7 +33,7 @@ struct Place {
   uint32_t panel, pass, passes;
 };
 
-template <uint32_t R, uint32_t P, class Source>
+template <uint32_t R, uint32_t P, bool Prefetches, class Source>
 __attribute__((noinline)) void multiply_tile(Rows left, const Source& source, Place place, Rows out,
                                              bool resume) {
   Floats low[R][P], high[R][P];
@@ -47,7 +47,7 @@ __attribute__((noinline)) void multiply_tile(Rows left, const Source& source, Pl
     const auto cursor = source.template open<P>(run, place);
     const Rows inputs = left.from(0, cursor.first);
     _Pragma("GCC unroll 4") for (uint64_t k = 0; k < cursor.count; k++) {
-      cursor.prefetch(k);
+      if constexpr (Prefetches) cursor.prefetch(k);
       HL_UNROLL for (uint32_t p = 0; p < P; p++) {
         const PanelRow right = cursor.load(k, p);
         HL_UNROLL for (uint32_t r = 0; r < R; r++) {
@@ -68,14 +68,18 @@ __attribute__((noinline)) void multiply_tile(Rows left, const Source& source, Pl
 
 // Finds the instantiation for a tile of `rows` by `panels`.
 template <class Source, uint32_t R = kTileRows, uint32_t P = tile_panels(R)>
-HL_INLINE auto tile_function(uint32_t rows, uint32_t panels) {
+HL_INLINE auto tile_function(uint32_t rows, uint32_t panels, uint32_t pass) {
   if constexpr (R > 1) {
-    if (rows < R) return tile_function<Source, R - 1>(rows, panels);
+    if (rows < R) return tile_function<Source, R - 1>(rows, panels, pass);
   }
   if constexpr (P > 1) {
-    if (panels < P) return tile_function<Source, R, P / 2>(rows, panels);
+    if (panels < P) return tile_function<Source, R, P / 2>(rows, panels, pass);
   }
-  return &multiply_tile<R, P, Source>;
+  // Prefetching costs a tenth of a full tile's speed when the core's other thread is busy.
+  if constexpr (R == kTileRows) {
+    if (pass >= Source::kPrefetchingPasses) return &multiply_tile<R, P, false, Source>;
+  }
+  return &multiply_tile<R, P, true, Source>;
 }
 
 // out = left @ source, or continues the sums in `out` if `resume`. Writes whole panels.
@@ -89,8 +93,8 @@ void multiply(Rows left, uint32_t rows, const Source& source, uint32_t panels, R
     while (width > panels - panel) width /= 2;
     for (uint32_t pass = 0, row = 0; pass < passes; pass++) {
       const uint32_t count = least + (pass < longer);
-      tile_function<Source>(count, width)(left.from(row), source, {panel, pass, passes},
-                                          out.from(row, panel * kPanelWidth), resume);
+      tile_function<Source>(count, width, pass)(left.from(row), source, {panel, pass, passes},
+                                                out.from(row, panel * kPanelWidth), resume);
       row += count;
     }
   }
