@@ -56,7 +56,7 @@ struct Weights {
 
     HL_INLINE void prefetch(uint64_t k) const {
       HL_UNROLL for (uint32_t p = 0; p < P; p++) {
-        __builtin_prefetch(ahead + p * panel_size * sizeof *at + k * ahead_step, 0, 2);
+        __builtin_prefetch(ahead + p * panel_size * sizeof *at + k * ahead_step);
       }
     }
   };

@@ -20,7 +20,7 @@ struct KvSpan {
   void prefetch_keys() const {
     for (uint32_t block = 0; block < block_count(); block++) {
       for (uint64_t i = 0; i < layout.values_at; i += kCacheLine / sizeof *head) {
-        __builtin_prefetch(keys(block) + i, 0, 2);
+        __builtin_prefetch(keys(block) + i);
       }
     }
   }
@@ -47,7 +47,7 @@ struct Keys {
     // The values come next.
     HL_INLINE void prefetch(uint64_t k) const {
       HL_UNROLL for (uint32_t v = 0; v < 2 * P; v += HL_BLOCK_TOKENS / kLanes) {
-        __builtin_prefetch(at[v] + values_at + k * HL_BLOCK_TOKENS, 0, 2);
+        __builtin_prefetch(at[v] + values_at + k * HL_BLOCK_TOKENS);
       }
     }
   };
