@@ -52,7 +52,7 @@ class JobBuilder:
     def __init__(self, engine: EngineInfo, model_names: Sequence[str]) -> None:
         self.vocabulary = Vocabulary(engine.text)
         self.model_names = model_names
-        self._engine = engine
+        self.engine = engine  # an engine that restarts has the same model, but maybe other limits
         self._defaults = _valid_defaults(engine.text.sampling_defaults)
         self._template: ChatTemplate | str  # or why there is none
         try:
@@ -73,7 +73,7 @@ class JobBuilder:
         text = self._template.render(fields.messages)
         request = build_request(
             fields,
-            self._engine,
+            self.engine,
             self._encode("messages", text, add_special_tokens=False),  # the template writes them
             prompt_field="messages",
             default_max_tokens=None,
@@ -90,7 +90,7 @@ class JobBuilder:
         logprobs = None if fields.logprobs is False else fields.logprobs
         request = build_request(
             fields,
-            self._engine,
+            self.engine,
             self._encode("prompt", given, add_special_tokens=True)
             if isinstance(given, str)
             else given,
@@ -112,9 +112,9 @@ class JobBuilder:
         # Tokenizing takes a hundred times the text's memory, so a hopeless text is spared it.
         if len(text) > _ALWAYS_TOKENIZED_CHARACTERS:
             fewest = len(text) // self.vocabulary.longest_token
-            if fewest > context_tokens(self._engine.limits):
+            if fewest > context_tokens(self.engine.limits):
                 need = f"its {len(text)} characters make at least {fewest} tokens"
-                raise too_long(param, need, self._engine.limits)
+                raise too_long(param, need, self.engine.limits)
         return self.vocabulary.encode(text, add_special_tokens=add_special_tokens)
 
     def _echo(self, prompt: str | list[int], scored: bool) -> Echo:

@@ -112,6 +112,7 @@ class Routes:
 
     async def _read_job(self, request: web.Request, build: Build) -> Job:
         body = await _read_body(request)
+        self._jobs.engine = self._link.engine
         return await self._workers.read(lambda raw: build(parse_body(raw)), body)
 
     async def _generate(
