@@ -101,10 +101,10 @@ class EngineLink:
         return self._session.status()
 
     async def close(self) -> None:
+        self._session.end("The frontend is shutting down.")
         if self._healer:
             self._healer.cancel()
             await asyncio.wait([self._healer])
-        self._session.end("The frontend is shutting down.")
 
     async def _connect_first(self) -> None:
         failures = 0

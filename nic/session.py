@@ -35,6 +35,7 @@ class Session:
         self._heartbeat = 0
         self._silent_ticks = 0
         self._retries = 0
+        self._retry_timer: asyncio.TimerHandle | None = None
         self._ended = False
         self.problem: str | None = None
 
@@ -67,6 +68,8 @@ class Session:
         self._ended = True
         self.problem = cause
         self._timer.cancel()
+        if self._retry_timer:
+            self._retry_timer.cancel()
         self._loop.remove_reader(self._connection.doorbell)
         self._loop.remove_reader(self._connection.hang_up)
         self._dispatcher.fail_all(cause)
@@ -99,11 +102,17 @@ class Session:
             raise ChannelError(closure)
         self._dispatcher.deliver(events)
         self._dispatcher.send()
-        self._retries = self._retries + 1 if unreadable else 0
-        if self._retries > MOST_RETRIES:
+        if not unreadable:
+            self._retries = 0
+        elif self._retries >= MOST_RETRIES:
             raise ChannelError("an event stayed unreadable")
-        if unreadable:
-            self._loop.call_later(RETRY_SECONDS, self._attempt, self._pump)
+        elif self._retry_timer is None:
+            self._retry_timer = self._loop.call_later(RETRY_SECONDS, self._retry)
+
+    def _retry(self) -> None:
+        self._retry_timer = None
+        self._retries += 1
+        self._attempt(self._pump)
 
     def _tick(self) -> None:
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)

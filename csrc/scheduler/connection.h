@@ -2,8 +2,15 @@
 #pragma once
 
 #include "ring/ring.h"
+#include "scheduler/config.h"
 
 namespace hl {
+
+// Time during which the device itself stood still says nothing about a frontend, so one poll
+// counts for no more than a quarter of a time limit.
+HL_FN uint64_t counted_against(uint64_t limit_ns, uint64_t elapsed_ns) {
+  return lesser(elapsed_ns, limit_ns / 4);
+}
 
 struct Connection {
   HlSlotHeader* slot;
@@ -48,16 +55,18 @@ struct Connection {
 
   // The command head comes first: a frontend acknowledges a final event before it uses that handle
   // again, so the event tail that follows is never too old for the commands that the head covers.
-  HL_FN void read_counters(uint64_t elapsed_ns) {
+  HL_FN void read_counters(const HlSchedulerConfig& config, uint64_t elapsed_ns) {
     const HlFrontendWords& theirs = slot->frontend;
     const uint64_t head = load_counter(&theirs.command_head);
     const uint64_t tail = load_counter(&theirs.event_tail);
     const uint64_t check = load_counter(&theirs.event_tail_check);
     const uint64_t beat = load_counter(&theirs.heartbeat);
 
-    silent_ns = beat == heartbeat ? silent_ns + elapsed_ns : 0;
+    silent_ns += counted_against(config.heartbeat_timeout_ns, elapsed_ns);
+    if (beat != heartbeat) silent_ns = 0;
     heartbeat = beat;
-    unreadable_ns = unreadable ? unreadable_ns + elapsed_ns : 0;
+    unreadable_ns += counted_against(config.unreadable_timeout_ns, elapsed_ns);
+    if (!unreadable) unreadable_ns = 0;
     unreadable = !plausible(head, command_tail, command_tail + commands.bytes) ||
                  !plausible(tail, event_tail, published_event_head) ||
                  check != event_tail_check(lease, tail);

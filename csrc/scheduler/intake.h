@@ -5,10 +5,6 @@
 
 namespace hl {
 
-// Time during which the device itself stood still says nothing about a frontend, so one poll
-// counts for no more than this share of a time limit.
-constexpr uint64_t kLeastPollsPerTimeout = 4;
-
 // The state in which an open connection must now be closed, or HL_SLOT_OPEN.
 HL_FN uint32_t verdict(const HlSchedulerConfig& config, const Connection& connection) {
   if (connection.silent_ns > config.heartbeat_timeout_ns) return HL_SLOT_SILENT;
@@ -25,7 +21,7 @@ HL_FN void follow_lease(State& s, uint32_t index) {
   connection.publish();
   connection.take_lease(lease);
   // One doorbell may have stood for both the lease and its first commands.
-  if (connection.open()) connection.read_counters(0);
+  if (connection.open()) connection.read_counters(s.config, 0);
   store_counter(&s.control->lease_taken[index], lease);
 }
 
@@ -62,12 +58,10 @@ HL_FN void drain(Team& team, State& s, uint32_t index) {
 template <class Team>
 HL_FN void poll(Team& team, State& s, uint64_t now_ns) {
   const HlSchedulerConfig& config = s.config;
-  const uint64_t longest_ns =
-      lesser(config.heartbeat_timeout_ns, config.unreadable_timeout_ns) / kLeastPollsPerTimeout;
-  const uint64_t elapsed_ns = lesser(now_ns - s.polled_at_ns, longest_ns);
+  const uint64_t elapsed_ns = now_ns - s.polled_at_ns;
   const uint32_t in_need = sum(team, config.connections, [&](uint32_t index) {
     Connection& connection = s.connections[index];
-    if (connection.open()) connection.read_counters(elapsed_ns);
+    if (connection.open()) connection.read_counters(config, elapsed_ns);
     return uint32_t(load_counter(&s.control->lease[index]) != connection.lease ||
                     (connection.open() && (connection.command_tail < connection.command_head ||
                                            verdict(config, connection) != HL_SLOT_OPEN)));

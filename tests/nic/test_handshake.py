@@ -1,6 +1,7 @@
 import asyncio
 from functools import partial
 
+import msgspec
 import pytest
 
 from hostless.nic import handshake
@@ -65,6 +66,13 @@ def test_another_model_is_refused_by_the_field_that_differs(fingerprint, tmp_pat
     write(tmp_path)
     with Engine(tmp_path) as other, pytest.raises(RefusedError, match=f"differs in {field} from"):
         welcome_of(other, expected=fingerprint)
+
+
+def test_another_block_layout_is_refused_by_name(engine):
+    fingerprint = welcome_of(engine).engine.fingerprint
+    expected = msgspec.structs.replace(fingerprint, kv_layout="cpu, float16, 32 tokens")
+    with pytest.raises(RefusedError, match="differs in kv_layout from"):
+        welcome_of(engine, expected=expected)
 
 
 @pytest.mark.slow
