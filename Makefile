@@ -40,7 +40,7 @@ build: .venv/installed
 	@touch $@
 
 .venv/test-tools: pyproject.toml | .venv/ready
-	@echo "Installing the test tools into .venv"
+	@echo "Installing the test tools into .venv (with torch, which may be several GB)"
 	@$(PIP) install --quiet --group test
 	@touch $@
 

@@ -19,7 +19,8 @@ FLAGS = {
     "plain": "-O3",
     "address": "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all",
     # TSan does not model fences and warns of each. Ignoring one can only add reports.
-    "thread": "-O1 -g1 -fsanitize=thread -Wno-tsan",
+    # Only GCC knows that flag.
+    "thread": "-O1 -g1 -fsanitize=thread -Wno-tsan -Wno-unknown-warning-option",
     "aarch64": "-O2",
 }
 VARIANTS = tuple(FLAGS)

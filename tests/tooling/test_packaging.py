@@ -64,6 +64,13 @@ def test_the_wheel_has_one_top_level_name_and_no_tests_or_native_sources(wheel):
     assert not [name for name in names if "/tests/" in name or name.endswith((".cpp", ".pyc"))]
 
 
+def test_a_git_url_installs_the_device_too(tmp_path):
+    url = f"git+{CHECKOUT.as_uri()}"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", ".", url, cwd=tmp_path)
+    assert os.access(tmp_path / "hostless/hostless-cpu-device", os.X_OK)
+    assert (tmp_path / "hostless/kernels/operations.py").is_file()
+
+
 def test_it_pulls_in_neither_torch_nor_cuda(virtualenv):
     installed = {info.name.lower() for info in virtualenv.glob("lib/*/site-packages/*.dist-info")}
     assert any(name.startswith("tokenizers") for name in installed)
