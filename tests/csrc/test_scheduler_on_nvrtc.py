@@ -12,9 +12,9 @@ pytestmark = pytest.mark.slow
 
 def fetch(program, get_size, get):
     _, size = get_size(program)
-    buffer = b" " * size
+    buffer = bytearray(size)
     get(program, buffer)
-    return buffer
+    return bytes(buffer)
 
 
 @pytest.fixture(scope="module")
