@@ -108,7 +108,6 @@ class QueryTile {
                       lesser(kSegmentTokens, first_position_ + tokens_ - start), shape_.width,
                       layout};
     const uint32_t panels = ceil_div(span.tokens, kPanelWidth);
-    span.prefetch_keys();
     multiply(scratch_.queries, rows(), Keys{span}, panels, scratch_.scores);
     for (uint32_t row = 0; row < rows(); row++) {
       weigh(row, start, panels * kPanelWidth, partials[row]);

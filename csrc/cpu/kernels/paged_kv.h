@@ -16,13 +16,9 @@ struct KvSpan {
   const uint16_t* keys(uint32_t block) const { return head + blocks[block] * layout.block_size; }
   const uint16_t* values(uint32_t block) const { return keys(block) + layout.values_at; }
 
-  // Blocks lie far apart, where no hardware prefetcher looks.
-  void prefetch_keys() const {
-    for (uint32_t block = 0; block < block_count(); block++) {
-      for (uint64_t i = 0; i < layout.values_at; i += kCacheLine / sizeof *head) {
-        __builtin_prefetch(keys(block) + i);
-      }
-    }
+  // Past the last block it stays in that block. Scores from there are masked.
+  const uint16_t* key_of(uint32_t token) const {
+    return keys(lesser(token / HL_BLOCK_TOKENS, block_count() - 1)) + token % HL_BLOCK_TOKENS;
   }
 };
 
@@ -37,6 +33,7 @@ struct Keys {
     static constexpr uint32_t first = 0;
     uint32_t count;
     const uint16_t* at[2 * P];
+    const uint16_t* ahead[2 * P];  // the same places, two tiles on
     uint64_t values_at;
 
     HL_INLINE PanelRow load(uint64_t k, uint32_t p) const {
@@ -44,9 +41,11 @@ struct Keys {
               widen(HL_BUILD::load<Halves>(at[2 * p + 1] + k * HL_BLOCK_TOKENS))};
     }
 
-    // The values come next.
+    // Blocks lie far apart, where no hardware prefetcher looks. So fetch a later tile's keys, and
+    // the values that go with these.
     HL_INLINE void prefetch(uint64_t k) const {
       HL_UNROLL for (uint32_t v = 0; v < 2 * P; v += HL_BLOCK_TOKENS / kLanes) {
+        __builtin_prefetch(ahead[v] + k * HL_BLOCK_TOKENS);
         __builtin_prefetch(at[v] + values_at + k * HL_BLOCK_TOKENS);
       }
     }
@@ -56,12 +55,11 @@ struct Keys {
 
   template <uint32_t P>
   HL_INLINE Cursor<P> open(uint32_t, Place place) const {
-    Cursor<P> cursor{span.head_width, {}, span.layout.values_at};
+    Cursor<P> cursor{span.head_width, {}, {}, span.layout.values_at};
     HL_UNROLL for (uint32_t v = 0; v < 2 * P; v++) {
       const uint32_t token = place.panel * kPanelWidth + v * kLanes;
-      // A panel wider than a block may reach past the last one. Those scores are masked.
-      const uint32_t block = lesser(token / HL_BLOCK_TOKENS, span.block_count() - 1);
-      cursor.at[v] = span.keys(block) + token % HL_BLOCK_TOKENS;
+      cursor.at[v] = span.key_of(token);
+      cursor.ahead[v] = span.key_of(token + 2 * P * kPanelWidth);
     }
     return cursor;
   }

@@ -76,7 +76,7 @@ HL_INLINE auto tile_function(uint32_t rows, uint32_t panels, uint32_t pass) {
     if (panels < P) return tile_function<Source, R, P / 2>(rows, panels, pass);
   }
   // Prefetching costs a tenth of a full tile's speed when the core's other thread is busy.
-  if constexpr (R == kTileRows) {
+  if constexpr (R + 1 >= kTileRows) {
     if (pass >= Source::kPrefetchingPasses) return &multiply_tile<R, P, false, Source>;
   }
   return &multiply_tile<R, P, true, Source>;
