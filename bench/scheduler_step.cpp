@@ -26,7 +26,7 @@ HlSchedulerConfig default_config() {
   config.slot = {256 << 10, 256 << 10, 512, 1024};
   config.heartbeat_timeout_ns = 10000000000;
   config.unreadable_timeout_ns = 2000000000;
-  config.step_target_ns = 200000000;
+  config.step_target_ns = 150000000;
   config.connections = 16;
   config.seats = config.logit_budget = 256;
   config.token_budget = 512;

@@ -13,7 +13,7 @@ from .options import EngineOptions
 
 CONNECTIONS = 16
 UNREADABLE_SECONDS = 2.0
-STEP_TARGET_SECONDS = 0.2
+STEP_TARGET_SECONDS = 0.15
 # Below this a step is bound by reading the weights, so a smaller chunk saves little time.
 MIN_CHUNK_TOKENS = 16
 
