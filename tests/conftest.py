@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -18,3 +19,11 @@ def smol_model():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(SMOL, allow_patterns=["*.json", "model.safetensors"]))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def signals_reach_children():
+    """An ignored signal is inherited, as under nohup. One that has a handler is reset on exec."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
