@@ -69,6 +69,7 @@ endif()
 find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
 set(bound_headers
   ring/wire.h
+  ring/kv.h
   ring/api.h
   fabric/api.h
   fabric/channel_api.h

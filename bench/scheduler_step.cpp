@@ -50,7 +50,10 @@ double microseconds_of(Work work) {
 class Bench {
  public:
   Bench() {
-    SchedulerMemory memory{workspace_.data(), &control_, status_.get(), {}, {}};
+    SchedulerMemory memory{};
+    memory.workspace = workspace_.data();
+    memory.control = &control_;
+    memory.status = status_.get();
     for (uint32_t i = 0; i < config_.connections; i++) memory.slots[i] = slots_[i].data();
     control_.lease[0] = kEpoch;
     start(team_, state, config_, memory, now_ns_);
@@ -131,7 +134,7 @@ int main() {
   hl::test::Bench bench;
   const hl::State& s = bench.state;
   // Until each block has been evicted about twice.
-  while (s.pool.log_head < 5 * s.config.blocks) bench.step();
+  while (s.pool.log.head < 5 * s.config.blocks) bench.step();
 
   std::vector<double> all, decoding;
   while (all.size() < hl::test::kTimedSteps) {

@@ -71,6 +71,8 @@ class EncodedRequest:
         record.bias_count = len(biases)
         if request.score_prompt and scored + 1 < len(prompt):
             record.score_from = scored + 1
+        if source := request.source:
+            record.kv_source = (source.node, source.blocks + source.follows * lib.HL_KV_FOLLOWS)
 
     def records(self, handle: Handle) -> Iterator[bytes]:
         self._record.handle = handle

@@ -29,6 +29,14 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True):
     logprobs: int | None = None  # alternatives to report beside the chosen token's logprob
 
 
+class KvSource(msgspec.Struct, frozen=True):
+    """A node from which the engine pulls those of a request's first `blocks` that it lacks."""
+
+    node: int
+    blocks: int
+    follows: bool = False  # the node is still computing them
+
+
 class Request(msgspec.Struct, frozen=True, kw_only=True):
     """One sequence to generate. The device knows no end-of-text token but those in `stop_ids`."""
 
@@ -41,6 +49,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     score_prompt: bool = False
     # Requests share cached blocks only within a tenant.
     tenant: str = ""
+    source: KvSource | None = None
 
 
 class Token(msgspec.Struct, frozen=True, gc=False):

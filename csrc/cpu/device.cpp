@@ -70,11 +70,10 @@ void exit_with_host() {
 
 SchedulerMemory map_scheduler_memory(const HlCpuLaunch& launch) {
   constexpr int kReadWrite = PROT_READ | PROT_WRITE;
-  SchedulerMemory memory{map_private(workspace_bytes(launch.scheduler)),
-                         static_cast<HlControl*>(map_file(launch.control_fd, kReadWrite)),
-                         static_cast<HlStatusRegion*>(map_file(launch.status_fd, kReadWrite)),
-                         {},
-                         {}};
+  SchedulerMemory memory{};
+  memory.workspace = map_private(workspace_bytes(launch.scheduler));
+  memory.control = static_cast<HlControl*>(map_file(launch.control_fd, kReadWrite));
+  memory.status = static_cast<HlStatusRegion*>(map_file(launch.status_fd, kReadWrite));
   // Seats are sparse: a huge page behind each would be mostly empty.
   madvise(memory.workspace, workspace_bytes(launch.scheduler), MADV_NOHUGEPAGE);
   for (uint32_t i = 0; i < launch.scheduler.connections; i++) {

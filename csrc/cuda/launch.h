@@ -24,6 +24,7 @@ typedef struct {
   uint64_t workspace, control, status;
   uint64_t slots[HL_MAX_CONNECTIONS];
   uint64_t device_slots[HL_MAX_CONNECTIONS];
+  uint64_t directory, pulls, contents;
 } HlSchedulerMemory;
 
 typedef struct {

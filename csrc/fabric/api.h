@@ -16,6 +16,8 @@ enum { HL_READ = 1, HL_WRITE = 2 };
 
 // The remote regions of a frontend's connection, in the order in which they are granted.
 enum { HL_REGION_SLOT = 0, HL_REGION_STATUS = 1 };
+// A reader's connection has the directory in place of a slot, and a mover's also has the blocks.
+enum { HL_REGION_DIRECTORY = 0, HL_REGION_BLOCKS = 2 };
 
 enum {
   HL_FABRIC_OUT_OF_RANGE = -1,

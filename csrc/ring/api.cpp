@@ -1,7 +1,22 @@
 #include "ring/api.h"
 
+#include "ring/kv_words.h"
 #include "ring/ring.h"
 #include "ring/siphash.h"
+
+namespace {
+
+template <class Page>
+int copy_page(const Page* page, Page* copy) {
+  uint64_t words[hl::kStatusWords];
+  for (uint32_t i = 0; i < hl::kStatusWords; i++) {
+    words[i] = hl::load_counter(reinterpret_cast<const uint64_t*>(page) + i);
+  }
+  *copy = hl::from_words<Page>(words);
+  return copy->checksum == hl::status_checksum(words);
+}
+
+}  // namespace
 
 uint64_t hl_slot_bytes(const HlSlotShape* shape) { return hl::slot_bytes(*shape); }
 
@@ -9,13 +24,12 @@ uint64_t hl_load_counter(const uint64_t* word) { return hl::load_counter(word); 
 
 void hl_store_counter(uint64_t* word, uint64_t value) { hl::store_counter(word, value); }
 
-int hl_copy_status(const HlStatus* page, HlStatus* copy) {
-  uint64_t words[hl::kStatusWords];
-  for (uint32_t i = 0; i < hl::kStatusWords; i++) {
-    words[i] = hl::load_counter(reinterpret_cast<const uint64_t*>(page) + i);
-  }
-  *copy = hl::from_words<HlStatus>(words);
-  return copy->checksum == hl::status_checksum(words);
+int hl_copy_status(const HlStatus* page, HlStatus* copy) { return copy_page(page, copy); }
+
+int hl_copy_load(const HlLoad* page, HlLoad* copy) { return copy_page(page, copy); }
+
+HlDirectoryLayout hl_directory_layout(uint32_t blocks, uint32_t entries) {
+  return hl::directory_layout(blocks, entries);
 }
 
 HlName hl_keyed_hash(HlName key, const uint8_t* data, size_t bytes) {

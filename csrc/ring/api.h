@@ -1,7 +1,7 @@
 // What Python calls to size slots, to reach shared words and to name blocks.
 #pragma once
 
-#include "ring/wire.h"
+#include "ring/kv.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -12,8 +12,11 @@ uint64_t hl_slot_bytes(const HlSlotShape* shape);
 uint64_t hl_load_counter(const uint64_t* word);
 void hl_store_counter(uint64_t* word, uint64_t value);
 
-// Copies a status page that is mapped here. Returns 0 if it was caught half-written.
+// These copy a page that is mapped here, and return 0 if it was caught half-written.
 int hl_copy_status(const HlStatus* page, HlStatus* copy);
+int hl_copy_load(const HlLoad* page, HlLoad* copy);
+
+HlDirectoryLayout hl_directory_layout(uint32_t blocks, uint32_t entries);
 
 HlName hl_keyed_hash(HlName key, const uint8_t* data, size_t bytes);
 

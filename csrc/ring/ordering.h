@@ -29,6 +29,8 @@ HL_FN void store_checksummed(uint64_t* word, uint64_t value) {
   asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
+HL_FN void fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+
 #else
 
 // Acquire: what the writer stored before the counter is visible after this load.
@@ -46,12 +48,13 @@ inline uint64_t load_covered(const uint64_t* word) {
   return *static_cast<const volatile uint64_t*>(word);
 }
 
-// A word that readers may catch half-way. They find that out by checksum, so it needs no order.
+// A word that readers may catch half-way. They find that out by a checksum or a sequence.
 inline void store_checksummed(uint64_t* word, uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELAXED);
 }
 
-// Keeps one bulk copy before the next, as a NIC keeps transfers in order.
+// Keeps one bulk copy before the next, as a NIC keeps transfers in order, and a block's sequence
+// on the right side of its data.
 inline void fence() { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
 
 #endif

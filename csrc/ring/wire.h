@@ -54,6 +54,15 @@ typedef struct {
   int32_t logprobs;  // alternatives to report; -1: no logprobs at all
 } HlSampling;
 
+// Added to HlKvSource.blocks: the source is still computing them, so wait for each.
+#define HL_KV_FOLLOWS 0x80000000
+
+// A node to pull the request's first blocks from, in so far as the engine lacks them.
+typedef struct {
+  uint32_t node;  // 0: none
+  uint32_t blocks;
+} HlKvSource;
+
 // Its payload follows in HlPayload records, as 32-bit words: stop ids, biases, one name for each
 // full block of tokens, tokens.
 typedef struct {
@@ -67,10 +76,10 @@ typedef struct {
   uint32_t score_from;    // first prompt position to report a logprob for; 0: none
   uint32_t stop_id_count;
   uint32_t bias_count;
-  // This version refuses a request unless these three are zero.
+  // This version refuses a request unless these two are zero.
   int32_t priority;
   uint32_t mask_slot;
-  uint64_t kv_source;
+  HlKvSource kv_source;
 } HlRequest;
 
 typedef struct {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scheduler/endings.h"
+#include "scheduler/prefixes.h"
 
 namespace hl {
 
@@ -66,8 +67,7 @@ template <class Team>
 HL_FN uint32_t look_up_prefix(Team& team, State& s, uint32_t seat) {
   if (!s.config.prefix_caching) return 0;
   const Seats& seats = s.seats;
-  const uint32_t candidates =
-      lesser(seats.known_names[seat], seats.first_logit_position(seat) / HL_BLOCK_TOKENS);
+  const uint32_t candidates = seats.cacheable_blocks(seat);
   uint32_t* const table = seats.blocks[seat];
   team.for_each(candidates, [&](uint32_t i) { table[i] = s.pool.find(seats.names[seat][i]); });
   return team.decide([&] {
@@ -97,10 +97,8 @@ HL_FN bool make_resident(Team& team, State& s, uint32_t seat) {
     seats.block_count[seat] = hits + fresh;
     seats.published_blocks[seat] = hits;
     seats.computed[seat] = hits * HL_BLOCK_TOKENS;
-    if (seats.cached_tokens[seat] == kNone) {
-      seats.cached_tokens[seat] = lesser(seats.computed[seat], seats.prompt_tokens[seat]);
-      s.status.cache_hit_tokens += seats.cached_tokens[seat];
-    }
+    if (seats.cached_tokens[seat] == kNone || seats.awaits(seat)) note_cached(s, seat);
+    if (s.pulls.mover_stalled) seats.awaited_blocks[seat] = 0;
   });
   team.for_each(fresh, [&](uint32_t i) { table[hits + i] = s.pool.take(i, fresh); });
   return true;
@@ -118,7 +116,7 @@ HL_FN uint32_t longest_waiting(const State& s) {
   return oldest;
 }
 
-HL_FN void fill_seat(Seats& seats, uint32_t seat, const HlRequest& request) {
+HL_FN void fill_seat(Seats& seats, uint32_t seat, const HlRequest& request, bool pulls) {
   seats.handle[seat] = request.handle;
   seats.ending[seat] = 0;
   seats.prompt_tokens[seat] = request.prompt_tokens;
@@ -131,6 +129,10 @@ HL_FN void fill_seat(Seats& seats, uint32_t seat, const HlRequest& request) {
   seats.sampling[seat] = request.sampling;
   seats.stop_id_count[seat] = request.stop_id_count;
   seats.bias_count[seat] = request.bias_count;
+  seats.source[seat] = request.kv_source;
+  seats.awaited_blocks[seat] =
+      pulls ? lesser(offered_blocks(request), seats.cacheable_blocks(seat)) : 0;
+  seats.pull[seat] = kNone;
 }
 
 HL_FN void place_word(const Seats& seats, uint32_t seat, const PayloadLayout& layout, uint32_t at,
@@ -166,7 +168,7 @@ HL_FN uint32_t seat_next(Team& team, State& s) {
     page = s.inbox.next_page[page];
   }
   team.once([&] {
-    fill_seat(seats, seat, entry.request);
+    fill_seat(seats, seat, entry.request, s.pulls.page != nullptr);
     seats.connection[seat] = s.inbox.connection_of(id);
     seats.by_age[seats.count++] = seat;
     entry.seat = seat;

@@ -3,6 +3,8 @@
 
 #include "ring/ring.h"
 #include "ring/siphash.h"
+#include "scheduler/block_log.h"
+#include "scheduler/directory.h"
 #include "scheduler/linked_list.h"
 
 namespace hl {
@@ -24,8 +26,10 @@ struct BlockPool {
   uint32_t* next_in_bucket;
   uint32_t bucket_count;
 
-  HlBlockLogEntry* log;
-  uint64_t log_head;
+  BlockLog log;
+  Directory directory;
+  uint32_t* unannounced;  // published, and not yet open to readers
+  uint32_t unannounced_count;
 
   HL_FN void carve(Arena& arena, uint32_t blocks) {
     for (bucket_count = 1; bucket_count < blocks;) bucket_count *= 2;
@@ -36,6 +40,8 @@ struct BlockPool {
     arena.carve(idle_links, blocks);
     arena.carve(buckets, bucket_count);
     arena.carve(next_in_bucket, blocks);
+    arena.carve(unannounced, blocks);
+    directory.carve(arena, blocks);
     blank_count = blocks;
   }
 
@@ -43,13 +49,16 @@ struct BlockPool {
   HL_FN void reset(Team& team) {
     team.for_each(blank_count, [&](uint32_t i) { blank[i] = blank_count - 1 - i; });
     team.for_each(bucket_count, [&](uint32_t i) { buckets[i] = kNone; });
+    if (directory.attached()) team.for_each(blank_count, [&](uint32_t i) { directory.clear(i); });
   }
 
   HL_FN uint32_t available() const { return blank_count + idle.size; }
 
   // Sets `count` available blocks aside, for `take` to hand out before any other call.
   HL_FN void set_aside(uint32_t count) {
+    const bool evicts = blank_count < count;
     while (blank_count < count) evict(idle.first);
+    if (evicts && directory.attached()) fence();  // readers see the odd sequence before new data
     blank_count -= count;
   }
 
@@ -81,6 +90,7 @@ struct BlockPool {
 
   // For a block that is fully written. Returns the block to hold from now on: a twin that got the
   // name first replaces it, or the twin could be evicted from under the blocks that follow.
+  // `announce` must come before the next `set_aside`.
   HL_FN uint32_t publish(uint32_t block, HlName name) {
     const uint32_t twin = find(name);
     if (twin != kNone) {
@@ -93,8 +103,22 @@ struct BlockPool {
     next_in_bucket[block] = bucket_of(name);
     bucket_of(name) = block;
     named_count++;
-    append_to_log(HL_BLOCK_STORED, name);
+    log.append(HL_BLOCK_STORED, name);
+    if (directory.attached()) {
+      directory.label(block, name);
+      unannounced[unannounced_count++] = block;
+    }
     return block;
+  }
+
+  // Lets readers have what was published. One fence puts all the data and names before that.
+  HL_FN void announce() {
+    if (unannounced_count == 0) return;
+    fence();
+    for (uint32_t i = 0; i < unannounced_count; i++) {
+      directory.open(unannounced[i], names[unannounced[i]]);
+    }
+    unannounced_count = 0;
   }
 
  private:
@@ -108,15 +132,8 @@ struct BlockPool {
     named[block] = 0;
     named_count--;
     blank[blank_count++] = block;
-    append_to_log(HL_BLOCK_REMOVED, names[block]);
-  }
-
-  HL_FN void append_to_log(uint32_t change, HlName name) {
-    auto* words = reinterpret_cast<uint64_t*>(&log[log_head % HL_BLOCK_LOG_ENTRIES]);
-    store_checksummed(words, change | uint64_t(block_log_checksum(log_head, change, name)) << 32);
-    store_checksummed(words + 1, name.low);
-    store_checksummed(words + 2, name.high);
-    log_head++;
+    log.append(HL_BLOCK_REMOVED, names[block]);
+    if (directory.attached()) directory.close(block, names[block]);
   }
 };
 

@@ -15,10 +15,12 @@ HL_FN uint32_t refusal(const State& s, const HlRequest& request) {
       request.score_from >= request.prompt_tokens || request.stop_id_count > HL_MAX_STOP_IDS ||
       request.bias_count > HL_MAX_LOGIT_BIASES || request.sampling.logprobs < -1 ||
       request.sampling.logprobs > HL_MAX_TOP_LOGPROBS || request.priority != 0 ||
-      request.mask_slot != 0 || request.kv_source != 0) {
+      request.mask_slot != 0) {
     return HL_END_INVALID;
   }
-  if (limit > s.config.max_length || limit > uint64_t(s.config.blocks) * HL_BLOCK_TOKENS) {
+  // A frozen mover keeps its reserved blocks, and the oldest request must advance even then.
+  const uint64_t sure_blocks = s.config.blocks - s.config.most_reserved_blocks;
+  if (limit > s.config.max_length || limit > sure_blocks * HL_BLOCK_TOKENS) {
     return HL_END_TOO_LARGE;
   }
   return s.command == HL_RUN ? 0 : HL_END_DRAINING;

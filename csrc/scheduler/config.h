@@ -22,6 +22,9 @@ typedef struct {
   uint32_t vocab_size;
   uint32_t blocks;
   uint32_t prefix_caching;
+  uint64_t pull_timeout_ns;  // of a pull's making no progress
+  // The cap on blocks that the mover may write to, which no request can count on. 0: no pulls.
+  uint32_t most_reserved_blocks;
 } HlSchedulerConfig;
 
 enum { HL_RUN = 0, HL_DRAIN = 1, HL_STOP = 2 };
@@ -43,5 +46,5 @@ typedef struct {
 } HlControl;
 
 #ifdef __cplusplus
-static_assert(sizeof(HlSchedulerConfig) == 96 && sizeof(HlControl) == 2064, "");
+static_assert(sizeof(HlSchedulerConfig) == 112 && sizeof(HlControl) == 2064, "");
 #endif

@@ -31,8 +31,14 @@ HL_FN void close_connection(State& s, uint32_t connection, uint32_t state) {
   }
 }
 
+HL_FN void withdraw_pull(State& s, uint32_t seat) {
+  if (s.seats.pull[seat] != kNone) s.pulls.withdraw(s.seats.pull[seat]);
+  s.seats.pull[seat] = kNone;
+}
+
 // Last block first, so that a prefix's tail is evicted before its head.
 HL_FN void release_blocks(State& s, uint32_t seat) {
+  withdraw_pull(s, seat);
   for (uint32_t& count = s.seats.block_count[seat]; count > 0; count--) {
     s.pool.release(s.seats.blocks[seat][count - 1]);
   }

@@ -10,6 +10,12 @@ namespace hl {
 
 enum class Stage : uint32_t { kFree = 0, kArriving, kWaiting, kSeated };
 
+// How many of a request's first blocks its source is said to have.
+HL_FN uint32_t offered_blocks(const HlRequest& request) {
+  const uint32_t said = request.kv_source.node ? request.kv_source.blocks % HL_KV_FOLLOWS : 0;
+  return lesser<uint32_t>(said, request.given_tokens / HL_BLOCK_TOKENS);
+}
+
 struct Entry {
   HlRequest request;
   Stage stage;
@@ -32,6 +38,7 @@ struct Inbox {
   uint32_t* page_words;
   uint32_t entries_per_connection;
   uint64_t arrivals;
+  uint64_t waiting_tokens;  // that no source offers
 
   HL_FN void carve(Arena& arena, const HlSchedulerConfig& config) {
     entries_per_connection = config.slot.request_credits;
@@ -64,6 +71,10 @@ struct Inbox {
     return ceil_div<uint32_t>(payload_layout(request).end, HL_PAGE_WORDS);
   }
 
+  HL_FN static uint32_t unoffered_tokens(const HlRequest& request) {
+    return request.given_tokens - offered_blocks(request) * HL_BLOCK_TOKENS;
+  }
+
   // Starts an entry with all the pages that its payload needs. The connection must have them.
   HL_FN void begin(uint32_t id, const HlRequest& request) {
     Share& share = shares[connection_of(id)];
@@ -76,6 +87,7 @@ struct Inbox {
   HL_FN void enqueue(uint32_t id) {
     entries[id].stage = Stage::kWaiting;
     entries[id].arrival = arrivals++;
+    waiting_tokens += unoffered_tokens(entries[id].request);
     shares[connection_of(id)].waiting.append(waiting_links, id);
   }
 
@@ -83,7 +95,10 @@ struct Inbox {
   HL_FN void leave(uint32_t id, Stage next) {
     Entry& entry = entries[id];
     Share& share = shares[connection_of(id)];
-    if (entry.stage == Stage::kWaiting) share.waiting.remove(waiting_links, id);
+    if (entry.stage == Stage::kWaiting) {
+      share.waiting.remove(waiting_links, id);
+      waiting_tokens -= unoffered_tokens(entry.request);
+    }
     const uint32_t pages = pages_for(entry.request);
     uint32_t last = entry.first_page;
     for (uint32_t i = 1; i < pages; i++) last = next_page[last];

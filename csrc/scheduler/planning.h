@@ -1,7 +1,7 @@
 // Builds one step's batch: every running decode, then prompt chunks, oldest first.
 #pragma once
 
-#include "scheduler/admission.h"
+#include "scheduler/pulling.h"
 
 namespace hl {
 
@@ -85,17 +85,18 @@ HL_FN void add_chunk(Team& team, State& s, uint32_t seat, uint32_t count) {
 template <class Team>
 HL_FN uint32_t next_prompt(Team& team, State& s) {
   const Seats& seats = s.seats;
-  for (;;) {  // each turn that does not return hands a seat back
+  for (;;) {  // each turn that does not return hands a seat back, or leaves one to its mover
     const uint32_t found = select(team, seats.by_age, seats.count, s.selected, [&](uint32_t seat) {
-      return !seats.resident(seat) || (seats.planned_step[seat] != s.status.steps + 1 &&
-                                       seats.uncomputed(seat) > 1 && !s.paused(seat));
+      return !seats.resident(seat) ||
+             (seats.planned_step[seat] != s.status.steps + 1 && seats.uncomputed(seat) > 1 &&
+              !seats.awaits(seat) && !s.paused(seat));
     });
     const uint32_t seat = found ? s.selected[0] : seat_next(team, s);
     if (seat == kNone || seats.resident(seat)) return seat;
     if (s.paused(seat)) {
       hand_back(team, s, seat);
     } else if (make_resident(team, s, seat)) {
-      return seat;
+      if (!seats.awaits(seat)) return seat;
     } else if (!hand_back_one_paused(team, s)) {
       return kNone;
     }
@@ -126,9 +127,11 @@ HL_FN void plan_batch(Team& team, State& s) {
     connection.paused = connection.event_room() < event_reserve(s.config);
     connection.promised_bytes = connection.paused ? 0 : step_event_bytes(s.config);
   });
+  take_in_pulls(team, s);
   grow_block_tables(team, s);
   add_decodes(team, s);
   add_prompts(team, s);
+  post_pulls(team, s);
 }
 
 }  // namespace hl

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scheduler/endings.h"
+#include "scheduler/prefixes.h"
 
 namespace hl {
 
@@ -100,11 +101,9 @@ HL_FN void publish_full_blocks(Team& team, State& s) {
   team.once([&] {
     for (uint32_t i = 0; i < count; i++) {
       const uint32_t seat = s.selected[i];
-      for (uint32_t& next = seats.published_blocks[seat]; next < full_blocks(seat); next++) {
-        seats.blocks[seat][next] =
-            s.pool.publish(seats.blocks[seat][next], seats.names[seat][next]);
-      }
+      while (seats.published_blocks[seat] < full_blocks(seat)) publish_next_block(s, seat);
     }
+    s.pool.announce();
   });
 }
 

@@ -22,6 +22,10 @@ struct SchedulerMemory {
   HlStatusRegion* status;
   void* slots[HL_MAX_CONNECTIONS];
   void* device_slots[HL_MAX_CONNECTIONS];  // zeroed; null unless a NIC can reach the GPU's memory
+  // These are zeroed, and each may be null.
+  HlDirectoryHead* directory;  // the region, as directory_layout(blocks, blocks) has it
+  HlPullPage* pulls;
+  HlContentsLog* contents;
 };
 
 HL_FN uint64_t workspace_bytes(const HlSchedulerConfig& config) {
@@ -30,6 +34,24 @@ HL_FN uint64_t workspace_bytes(const HlSchedulerConfig& config) {
   Arena arena(nullptr);
   state.carve(arena);
   return arena.used();
+}
+
+template <class Team>
+HL_FN void publish_load(Team& team, State& s) {
+  const Seats& seats = s.seats;
+  const uint32_t seated_tokens = sum(team, seats.count, [&](uint32_t i) {
+    const uint32_t seat = seats.by_age[i];
+    const uint32_t covered = greater(seats.resident(seat) ? seats.computed[seat] : 0,
+                                     seats.awaited_blocks[seat] * HL_BLOCK_TOKENS);
+    const uint32_t left = seats.length[seat] - covered;
+    return left > 1 ? left : 0;  // one token left is a decode
+  });
+  team.once([&] {
+    s.load.queued_tokens = s.inbox.waiting_tokens + seated_tokens;
+    s.load.picoseconds_per_work = s.pacer.picoseconds_per_work;
+    s.load.reserved_blocks = s.pulls.reserved_blocks;
+    store_page(s.directory_head->load, s.load);
+  });
 }
 
 // The status page goes first, so that it is never behind the events that a frontend has seen.
@@ -53,14 +75,10 @@ HL_FN void publish(Team& team, State& s) {
     status.free_blocks = s.pool.available();
     status.cached_blocks = s.pool.named_count;
     status.connections = open;
-    status.block_log_head = s.pool.log_head;
-
-    uint64_t words[kStatusWords];
-    memcpy(words, &status, sizeof status);
-    words[0] = status_checksum(words);
-    auto* const page = reinterpret_cast<uint64_t*>(&s.status_region->status);
-    for (uint32_t i = 0; i < kStatusWords; i++) store_checksummed(page + i, words[i]);
+    status.block_log_head = s.pool.log.head;
+    store_page(s.status_region->status, status);
   });
+  if (s.directory_head) publish_load(team, s);
   team.for_each(connections, [&](uint32_t i) {
     s.connections[i].publish();
     s.connections[i].report(s.control->report[i], s.command != HL_RUN);
@@ -75,7 +93,12 @@ HL_FN void start(Team& team, State& s, const HlSchedulerConfig& config,
     s.config = config;
     s.control = memory.control;
     s.status_region = memory.status;
-    s.pool.log = memory.status->block_log;
+    s.directory_head = memory.directory;
+    s.pool.log = {memory.status->block_log, memory.contents, 0};
+    if (memory.directory) {
+      s.pool.directory.attach(memory.directory, directory_layout(config.blocks, config.blocks));
+    }
+    if (config.prefix_caching && config.most_reserved_blocks) s.pulls.page = memory.pulls;
     s.polled_at_ns = now_ns;
     Arena arena(memory.workspace);
     s.carve(arena);
@@ -101,7 +124,10 @@ HL_FN bool prepare_batch(Team& team, State& s, uint64_t now_ns) {
 
 template <class Team>
 HL_FN void take_results(Team& team, State& s, uint64_t now_ns) {
-  team.once([&] { s.pacer.measure(s.config, s.batch.tokens, now_ns); });
+  team.once([&] {
+    s.pacer.measure(s.config, s.batch.tokens, now_ns);
+    s.load.step_ns = now_ns - s.pacer.planned_at_ns;
+  });
   apply_results(team, s);
 }
 

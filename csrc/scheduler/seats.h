@@ -33,6 +33,10 @@ struct Seats {
   Table<uint32_t> blocks;
   Table<HlName> names;
 
+  HlKvSource* source;
+  uint32_t* awaited_blocks;  // the prefix that it waits to have from its source; else 0
+  uint32_t* pull;            // kNone unless one is posted for it
+
   HlSampling* sampling;
   uint32_t* stop_id_count;
   uint32_t* bias_count;
@@ -41,14 +45,16 @@ struct Seats {
 
   HL_FN void carve(Arena& arena, const HlSchedulerConfig& config) {
     const uint32_t seats = config.seats;
-    uint32_t** const columns[] = {&by_age,        &vacant,        &connection,      &ending,
-                                  &length,        &computed,      &next_output,     &limit,
-                                  &prompt_tokens, &cached_tokens, &block_count,     &known_names,
-                                  &bias_count,    &stop_id_count, &published_blocks};
+    uint32_t** const columns[] = {
+        &by_age,         &vacant,      &connection, &ending,        &length,
+        &computed,       &next_output, &limit,      &prompt_tokens, &cached_tokens,
+        &block_count,    &known_names, &bias_count, &stop_id_count, &published_blocks,
+        &awaited_blocks, &pull};
     for (uint32_t** column : columns) arena.carve(*column, seats);
     arena.carve(planned_step, seats);
     arena.carve(handle, seats);
     arena.carve(tenant, seats);
+    arena.carve(source, seats);
     arena.carve(sampling, seats);
 
     const uint32_t max_blocks = ceil_div<uint32_t>(config.max_length, HL_BLOCK_TOKENS);
@@ -61,6 +67,8 @@ struct Seats {
 
   HL_FN bool resident(uint32_t seat) const { return block_count[seat] > 0; }
 
+  HL_FN bool awaits(uint32_t seat) const { return awaited_blocks[seat] > 0; }
+
   HL_FN uint32_t uncomputed(uint32_t seat) const { return length[seat] - computed[seat]; }
 
   HL_FN uint32_t blocks_needed(uint32_t seat) const {
@@ -69,6 +77,10 @@ struct Seats {
 
   // The first token whose logits are wanted. The cache may serve only what lies before it.
   HL_FN uint32_t first_logit_position(uint32_t seat) const { return next_output[seat] - 1; }
+
+  HL_FN uint32_t cacheable_blocks(uint32_t seat) const {
+    return lesser(known_names[seat], first_logit_position(seat) / HL_BLOCK_TOKENS);
+  }
 
   // How many of the next `chunk` tokens need a row of logits.
   HL_FN uint32_t logit_rows(uint32_t seat, uint32_t chunk) const {

@@ -5,6 +5,7 @@
 #include "scheduler/block_pool.h"
 #include "scheduler/connection.h"
 #include "scheduler/inbox.h"
+#include "scheduler/pulls.h"
 #include "scheduler/seats.h"
 #include "scheduler/step_pacer.h"
 #include "scheduler/team.h"
@@ -15,14 +16,17 @@ struct State {
   HlSchedulerConfig config;
   HlControl* control;
   HlStatusRegion* status_region;
+  HlDirectoryHead* directory_head;  // may be null
 
   Connection* connections;
   Inbox inbox;
   Seats seats;
   BlockPool pool;
+  Pulls pulls;
   Batch batch;
   StepPacer pacer;
   HlStatus status;
+  HlLoad load;
 
   uint64_t command;  // the host's, as last read
   uint64_t polled_at_ns;
@@ -35,6 +39,7 @@ struct State {
     arena.carve(selected, config.seats);
     batch.carve(arena, config);
     pool.carve(arena, config.blocks);
+    pulls.carve(arena);
     seats.carve(arena, config);
     inbox.carve(arena, config);
   }

@@ -73,10 +73,10 @@ TEST(tenants_hit_only_their_own_blocks) {
 
 TEST(a_reader_notices_that_the_block_log_has_lapped_it) {
   Rig rig;
-  for (uint32_t i = 0; rig.s.pool.log_head < HL_BLOCK_LOG_ENTRIES + 100; i++) {
+  for (uint32_t i = 0; rig.s.pool.log.head < HL_BLOCK_LOG_ENTRIES + 100; i++) {
     rig.run(counting(i, 2000));
   }
-  const uint64_t oldest = rig.s.pool.log_head - HL_BLOCK_LOG_ENTRIES;
+  const uint64_t oldest = rig.s.pool.log.head - HL_BLOCK_LOG_ENTRIES;
   std::vector<HlBlockLogEntry> entries(HL_BLOCK_LOG_ENTRIES + 1);
   Channel& channel = rig.a.link.channel;
   CHECK_EQ(channel.read_block_log(oldest - 1, 10, entries.data()), 0);

@@ -53,8 +53,7 @@ void spoil(Random& random, const HlSchedulerConfig& config, Job& job) {
       [](HlRequest& r) { r.sampling.logprobs = HL_MAX_TOP_LOGPROBS + 1; },
       [](HlRequest& r) { r.sampling.logprobs = -2; },
       [](HlRequest& r) { r.priority = 1; },
-      [](HlRequest& r) { r.mask_slot = 1; },
-      [](HlRequest& r) { r.kv_source = 1; }};
+      [](HlRequest& r) { r.mask_slot = 1; }};
   const uint32_t unknown_id = random.among({config.vocab_size, ~0u});
   job.refusal = HL_END_INVALID;
   switch (random.below(6)) {
