@@ -6,14 +6,23 @@
 
 namespace {
 
+// For memory that the device may be writing.
+template <class Record>
+struct Snapshot {
+  uint64_t words[sizeof(Record) / hl::kWordBytes];
+
+  explicit Snapshot(const Record& shared) {
+    const auto* from = reinterpret_cast<const uint64_t*>(&shared);
+    for (uint64_t& word : words) word = hl::load_counter(from++);
+  }
+  Record record() const { return hl::from_words<Record>(words); }
+};
+
 template <class Page>
 int copy_page(const Page* page, Page* copy) {
-  uint64_t words[hl::kStatusWords];
-  for (uint32_t i = 0; i < hl::kStatusWords; i++) {
-    words[i] = hl::load_counter(reinterpret_cast<const uint64_t*>(page) + i);
-  }
-  *copy = hl::from_words<Page>(words);
-  return copy->checksum == hl::status_checksum(words);
+  const Snapshot<Page> seen(*page);
+  *copy = seen.record();
+  return copy->checksum == hl::status_checksum(seen.words);
 }
 
 }  // namespace
@@ -27,6 +36,20 @@ void hl_store_counter(uint64_t* word, uint64_t value) { hl::store_counter(word, 
 int hl_copy_status(const HlStatus* page, HlStatus* copy) { return copy_page(page, copy); }
 
 int hl_copy_load(const HlLoad* page, HlLoad* copy) { return copy_page(page, copy); }
+
+uint32_t hl_copy_block_log(const HlStatusRegion* region, const HlContentsLog* log, uint64_t first,
+                           uint32_t count, HlBlockLogEntry* entries, HlBlockContents* contents) {
+  for (uint32_t i = 0; i < count; i++) {
+    const uint64_t number = first + i, at = number % HL_BLOCK_LOG_ENTRIES;
+    const HlBlockLogEntry& entry = entries[i] = Snapshot(region->block_log[at]).record();
+    if (entry.checksum != hl::block_log_checksum(number, entry.change, entry.name)) return i;
+    if (entry.change != HL_BLOCK_STORED) continue;
+    const Snapshot seen(log->entries[at]);
+    contents[i] = seen.record();
+    if (contents[i].checksum != hl::contents_checksum(number, seen.words)) return i;
+  }
+  return count;
+}
 
 HlDirectoryLayout hl_directory_layout(uint32_t blocks, uint32_t entries) {
   return hl::directory_layout(blocks, entries);

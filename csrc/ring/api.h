@@ -16,6 +16,11 @@ void hl_store_counter(uint64_t* word, uint64_t value);
 int hl_copy_status(const HlStatus* page, HlStatus* copy);
 int hl_copy_load(const HlLoad* page, HlLoad* copy);
 
+// Copies block log entries from number `first` on, with the contents of those that store a block.
+// Returns how many were intact: it stops at one that is not written yet, or was written over.
+uint32_t hl_copy_block_log(const HlStatusRegion* region, const HlContentsLog* log, uint64_t first,
+                           uint32_t count, HlBlockLogEntry* entries, HlBlockContents* contents);
+
 HlDirectoryLayout hl_directory_layout(uint32_t blocks, uint32_t entries);
 
 HlName hl_keyed_hash(HlName key, const uint8_t* data, size_t bytes);
