@@ -97,6 +97,7 @@ HL_FN bool make_resident(Team& team, State& s, uint32_t seat) {
     seats.block_count[seat] = hits + fresh;
     seats.published_blocks[seat] = hits;
     seats.computed[seat] = hits * HL_BLOCK_TOKENS;
+    seats.unserved_ns[seat] = 0;
     if (seats.cached_tokens[seat] == kNone || seats.awaits(seat)) note_cached(s, seat);
     if (s.pulls.mover_stalled) seats.awaited_blocks[seat] = 0;
   });

@@ -36,6 +36,7 @@ struct Seats {
   HlKvSource* source;
   uint32_t* awaited_blocks;  // the prefix that it waits to have from its source; else 0
   uint32_t* pull;            // kNone unless one is posted for it
+  uint64_t* unserved_ns;     // since it last gained a block, or became resident
 
   HlSampling* sampling;
   uint32_t* stop_id_count;
@@ -52,6 +53,7 @@ struct Seats {
         &awaited_blocks, &pull};
     for (uint32_t** column : columns) arena.carve(*column, seats);
     arena.carve(planned_step, seats);
+    arena.carve(unserved_ns, seats);
     arena.carve(handle, seats);
     arena.carve(tenant, seats);
     arena.carve(source, seats);
@@ -68,6 +70,13 @@ struct Seats {
   HL_FN bool resident(uint32_t seat) const { return block_count[seat] > 0; }
 
   HL_FN bool awaits(uint32_t seat) const { return awaited_blocks[seat] > 0; }
+
+  // It awaits blocks, and no pull is posted for it.
+  HL_FN bool unserved(uint32_t seat) const {
+    return awaits(seat) && resident(seat) && pull[seat] == kNone;
+  }
+
+  HL_FN HlName next_name(uint32_t seat) const { return names[seat][published_blocks[seat]]; }
 
   HL_FN uint32_t uncomputed(uint32_t seat) const { return length[seat] - computed[seat]; }
 
