@@ -32,6 +32,7 @@ add_library(hostless STATIC
   csrc/fabric/tcp/api.cpp
   csrc/fabric/tcp/endpoint.cpp
   csrc/fabric/tcp/target.cpp
+  csrc/scheduler/catalogue_api.cpp
   csrc/ring/api.cpp)
 target_link_libraries(hostless PUBLIC ${CMAKE_DL_LIBS})
 
@@ -76,6 +77,7 @@ set(bound_headers
   fabric/tcp/api.h
   fabric/verbs/api.h
   scheduler/config.h
+  scheduler/catalogue_api.h
   cpu/launch.h
   cpu/api.h
   cuda/launch.h
