@@ -4,14 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from zmq import ZMQError
 
 from ..errors import HostlessError
-from ..ringbuf.dispatcher import Flight, Listener
+from ..ringbuf.dispatcher import Listener
 from ..ringbuf.encoding import BlockNamer
+from ..ringbuf.progress import Progress
 from ..ringbuf.records import Request
 from ..ringbuf.status import Status
 from . import verbs
@@ -23,7 +24,10 @@ from .engine_info import EngineInfo, Fingerprint
 from .fabric_options import FABRICS, FabricOptions
 from .handshake import RefusedError
 from .session import Session
-from .usage import Usage
+from .ticket import LinkDown, QueueFull, Ticket
+from .usage import Usage, totals, usage_of
+
+__all__ = ["EngineLink", "LinkDown", "QueueFull", "Ticket"]
 
 log = logging.getLogger(__name__)
 
@@ -36,24 +40,6 @@ LONGEST_UPGRADE_SECONDS = 60.0
 # A slot that was just given up is free only after the host's next sweep and the device's next step.
 OPENING_RETRIES = 5
 MOST_QUEUED_REQUESTS = 4096
-
-
-class LinkDown(HostlessError):  # noqa: N818
-    """The engine cannot take requests now."""
-
-
-class QueueFull(HostlessError):  # noqa: N818
-    """Too many requests wait for the engine already."""
-
-
-@dataclass(frozen=True, slots=True)
-class Ticket:
-    _session: Session
-    _flight: Flight
-
-    def cancel(self) -> None:
-        """After this the listener hears nothing more. It may be called at any time, and again."""
-        self._session.cancel(self._flight)
 
 
 class EngineLink:
@@ -72,6 +58,7 @@ class EngineLink:
     ) -> None:
         self._address = address
         self._key = key
+        self._expected: Fingerprint | None = None
         self._naming = naming
         self._device_timeout = device_timeout
         self._options = options or FabricOptions()
@@ -82,7 +69,7 @@ class EngineLink:
         self._known_fabrics: set[str] = set()
         self._chores: set[asyncio.Task[None]] = set()
 
-    async def open(self, timeout: float) -> None:
+    async def open(self, timeout: float | None) -> None:
         """Waits up to `timeout` seconds for the engine to be there."""
         if self._options.insists_on_rdma:
             await asyncio.to_thread(verbs.check_port, self._options, None)
@@ -93,20 +80,39 @@ class EngineLink:
             async with asyncio.timeout(timeout):
                 self._adopt(await self._dial_first(), "Connected")
         except TimeoutError:
-            raise HostlessError(
-                f"No engine answered at {self._address} within {timeout:g} s; "
-                "start `hostless engine` there, or raise --connect-timeout."
-            ) from None
+            raise nobody_answered([self._address], timeout or 0) from None
         finally:
             notice.cancel()
 
-    def submit(self, request: Request, listener: Listener) -> Ticket:
+    def expect(self, fingerprint: Fingerprint) -> None:
+        """From now on it serves this model alone. Without this, that is the first one it meets."""
+        self._expected = fingerprint
+        if self._sessions and (refusal := self._another_model(self.engine)):
+            self._session.lose(refusal)
+
+    def submit(
+        self,
+        request: Request,
+        listener: Listener,
+        progress: Progress | None = None,
+        names: bytes | None = None,
+    ) -> Ticket:
         """Never blocks. The listener is called from the event loop, and never from in here."""
         if problem := self.problem():
             raise LinkDown(problem)
-        if self._session.backlog >= MOST_QUEUED_REQUESTS:
-            raise QueueFull(f"{MOST_QUEUED_REQUESTS} requests are waiting already; try again soon.")
-        return Ticket(self._session, self._session.submit(request, listener))
+        if self.full:
+            raise queue_full()
+        flight = self._session.submit(request, listener, progress, names)
+        return Ticket(self._address, self._session, flight)
+
+    @property
+    def full(self) -> bool:
+        return self._session.backlog >= MOST_QUEUED_REQUESTS
+
+    @property
+    def quiet(self) -> bool:
+        """Its status page has stood still for a while: a long step, or the start of a hang."""
+        return self._session.quiet
 
     def problem(self) -> str | None:
         """Why the engine cannot serve, or None if it can."""
@@ -118,7 +124,7 @@ class EngineLink:
 
     def usage(self) -> dict[str, Usage]:
         """For each fabric, over all connections so far."""
-        return _with_usage_of(self._sessions, self._past_usage)
+        return totals([self._past_usage, *map(usage_of, self._sessions)])
 
     async def close(self) -> None:
         for session in self._sessions:
@@ -131,7 +137,7 @@ class EngineLink:
         back_off, failures = BackOff(FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS), 0
         while True:
             try:
-                if dialled := await self._dial(self._options, None):
+                if dialled := await self._dial(self._options):
                     return dialled
             except HostlessError as error:
                 if isinstance(error, RefusedError) or failures == OPENING_RETRIES:
@@ -139,9 +145,9 @@ class EngineLink:
                 await back_off.pause()
                 failures += 1
 
-    async def _dial(self, options: FabricOptions, expected: Fingerprint | None) -> Dialled | None:
+    async def _dial(self, options: FabricOptions) -> Dialled | None:
         try:
-            return await dial(self._address, self._key, options, expected)
+            dialled = await dial(self._address, self._key, options, self._expected)
         except TimeoutError:
             return None
         except (OSError, ZMQError) as error:
@@ -149,15 +155,27 @@ class EngineLink:
                 f"Cannot connect to the engine at {self._address} ({error.strerror}); "
                 "check `ulimit -n` and `ulimit -v`."
             ) from error
+        if refusal := self._another_model(dialled.engine):  # `expect` came after the hello
+            dialled.connection.close()
+            raise RefusedError(refusal)
+        return dialled
+
+    def _another_model(self, engine: EngineInfo) -> str | None:
+        if not (fields := self._expected and engine.fingerprint.differences(self._expected)):
+            return None
+        return (
+            f"The model of the engine at {self._address} differs in {', '.join(fields)} from the "
+            "one that this frontend serves; give all its engines the same model."
+        )
 
     def _adopt(self, dialled: Dialled, verb: str) -> None:
         ended = [session for session in self._sessions if session.ended]
-        self._past_usage = _with_usage_of(ended, self._past_usage)
+        self._past_usage = totals([self._past_usage, *map(usage_of, ended)])
         self._sessions = [session for session in self._sessions if not session.ended]
         for session in self._sessions:
             session.retire()
 
-        self.engine = dialled.engine
+        self.engine, self._expected = dialled.engine, dialled.engine.fingerprint
         namer = self._naming(self._key, dialled.engine.fingerprint)
         self._session = Session(dialled.connection, namer, self._device_timeout, self._on_lost)
         self._sessions.append(self._session)
@@ -185,7 +203,7 @@ class EngineLink:
         log.warning("%s Reconnecting to %s.", cause, self._address)
         while True:
             try:
-                if dialled := await self._dial(self._options, self.engine.fingerprint):
+                if dialled := await self._dial(self._options):
                     return self._adopt(dialled, "Reconnected")
             except HostlessError as error:
                 if str(error) != self._session.problem:
@@ -201,7 +219,7 @@ class EngineLink:
             for fabric in better:
                 options = replace(self._options, fabric=fabric)
                 try:
-                    if dialled := await self._dial(options, self.engine.fingerprint):
+                    if dialled := await self._dial(options):
                         return self._adopt(dialled, "Connected")
                 except HostlessError as error:
                     log.debug("Still not using %s: %s", fabric, error)
@@ -216,9 +234,12 @@ class EngineLink:
             task.cancel()
 
 
-def _with_usage_of(sessions: list[Session], usage: dict[str, Usage]) -> dict[str, Usage]:
-    usage = dict(usage)
-    for session in sessions:
-        so_far = usage.get(session.fabric, Usage())
-        usage[session.fabric] = so_far.plus(session.traffic(), connected=not session.ended)
-    return usage
+def queue_full() -> QueueFull:
+    return QueueFull(f"{MOST_QUEUED_REQUESTS} requests are waiting already; try again soon.")
+
+
+def nobody_answered(addresses: Sequence[Address], seconds: float) -> HostlessError:
+    return HostlessError(
+        f"No engine answered at {' or '.join(map(str, addresses))} within {seconds:g} s; "
+        "start `hostless engine` there, or raise --connect-timeout."
+    )

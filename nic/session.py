@@ -8,6 +8,7 @@ from contextlib import suppress
 from ..ringbuf.channel import ChannelError, Traffic
 from ..ringbuf.dispatcher import Dispatcher, Flight, Listener
 from ..ringbuf.encoding import BlockNamer
+from ..ringbuf.progress import Progress
 from ..ringbuf.records import Request
 from ..ringbuf.status import Status
 from .connection import Connection
@@ -17,6 +18,7 @@ from .connection import Connection
 TICK_SECONDS = 0.25
 RETRY_SECONDS = 0.002
 MOST_RETRIES = 1000
+QUIET_TICKS = 4  # more than a step of prompts and the age of a courier's page together
 
 
 class Session:
@@ -51,6 +53,10 @@ class Session:
     def backlog(self) -> int:
         return self._dispatcher.backlog
 
+    @property
+    def quiet(self) -> bool:
+        return self._silent_ticks >= QUIET_TICKS
+
     def status(self) -> Status | None:
         return self._channel.status()
 
@@ -61,8 +67,10 @@ class Session:
         """Another session has taken its place. It ends quietly once its requests have."""
         self._retired = True
 
-    def submit(self, request: Request, listener: Listener) -> Flight:
-        flight = self._dispatcher.submit(request, listener)
+    def submit(
+        self, request: Request, listener: Listener, progress: Progress | None, names: bytes | None
+    ) -> Flight:
+        flight = self._dispatcher.submit(request, listener, progress, names)
         self._attempt(self._dispatcher.send)
         return flight
 
@@ -86,18 +94,19 @@ class Session:
         self._dispatcher.fail_all(cause)
         self._connection.close()
 
+    def lose(self, cause: str) -> None:
+        """Ends it, and has the link replace it."""
+        if not self.ended:
+            self.end(cause)
+            if not self._retired:
+                self._on_lost(cause)
+
     def _attempt(self, action: Callable[[], None]) -> None:
         try:
             action()
         except ChannelError as error:
             # Later, because the caller may be a listener or a submitter that is not ready to hear.
-            self._loop.call_soon(self._lose, f"The connection to the engine failed: {error}.")
-
-    def _lose(self, cause: str) -> None:
-        if not self.ended:
-            self.end(cause)
-            if not self._retired:
-                self._on_lost(cause)
+            self._loop.call_soon(self.lose, f"The connection to the engine failed: {error}.")
 
     def _on_doorbell(self) -> None:
         with suppress(BlockingIOError):
@@ -106,7 +115,7 @@ class Session:
 
     def _on_hang_up(self) -> None:
         self._attempt(self._pump)  # what the device finished still counts
-        self._lose("The engine has stopped.")
+        self.lose("The engine has stopped.")
 
     def _pump(self) -> None:
         events, closure, unreadable = self._channel.receive()

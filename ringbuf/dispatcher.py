@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from .channel import Channel, ChannelError
 from .encoding import FAILURES, BlockNamer, EncodedRequest, Handle, cancel_record
+from .progress import Progress
 from .records import End, Final, Request, Token
 
 log = logging.getLogger(__name__)
@@ -23,26 +24,15 @@ class Listener(Protocol):
 class Flight:
     """One request, from when it is submitted until its final event."""
 
-    __slots__ = (
-        "cached_tokens",
-        "encoded",
-        "generated",
-        "handle",
-        "listener",
-        "pages",
-        "request",
-        "scored",
-    )
+    __slots__ = ("encoded", "handle", "listener", "pages", "progress", "request")
 
-    def __init__(self, request: Request, listener: Listener) -> None:
+    def __init__(self, request: Request, listener: Listener, progress: Progress) -> None:
         self.request = request
+        self.progress = progress
         self.listener: Listener | None = listener  # None once it is to hear nothing more
         self.encoded: EncodedRequest | None = None  # while it waits for credits
         self.handle: Handle | None = None  # while the device has it
         self.pages = 0  # of credit, until the first event shows that the device has freed them
-        self.generated: list[int] = []
-        self.scored = 0
-        self.cached_tokens: int | None = None  # as first reported: a resend hits its own blocks
 
 
 class Dispatcher:
@@ -67,11 +57,16 @@ class Dispatcher:
     def idle(self) -> bool:
         return not (self._backlog or self._on_device)
 
-    def submit(self, request: Request, listener: Listener) -> Flight:
-        """The next `send` takes it."""
-        flight = Flight(request, listener)
-        flight.encoded = EncodedRequest(request, self._namer)
-        self._backlog[flight] = None
+    def submit(
+        self,
+        request: Request,
+        listener: Listener,
+        progress: Progress | None = None,
+        names: bytes | None = None,
+    ) -> Flight:
+        """The next `send` takes it. It goes on from `progress`, which is kept up to date."""
+        flight = Flight(request, listener, progress or Progress())
+        self._enqueue(flight, names)
         return flight
 
     def cancel(self, flight: Flight) -> None:
@@ -113,7 +108,14 @@ class Dispatcher:
                 self.cancel(flight)
             except ChannelError:
                 log.debug("A cancel could not be sent")
-            _tell_final(listener, Final(End.LINK_LOST, detail=detail))
+            tell_final(listener, Final(End.LINK_LOST, detail=detail))
+
+    def _enqueue(self, flight: Flight, names: bytes | None = None) -> None:
+        so_far = flight.progress
+        flight.encoded = EncodedRequest(
+            flight.request, self._namer, so_far.generated, so_far.scored, names
+        )
+        self._backlog[flight] = None
 
     def _start_next(self) -> bool:
         """Stages the oldest waiting request's first record, if the credits and the ring allow."""
@@ -138,22 +140,24 @@ class Dispatcher:
         return bool(self._unsent)
 
     def _on_token(self, flight: Flight, token: Token) -> None:
+        if flight.listener is None:
+            return  # its progress may be another engine's to add to by now
+        progress = flight.progress
         if token.position < len(flight.request.prompt):
-            flight.scored += 1
+            progress.scored += 1
         else:
-            flight.generated.append(token.id)
-        if flight.cached_tokens is None:
-            flight.cached_tokens = token.cached_tokens
-        elif flight.cached_tokens != token.cached_tokens:
-            token = replace(token, cached_tokens=flight.cached_tokens)
-        if flight.listener is not None:
-            try:
-                flight.listener.on_token(token)
-            except Exception:
-                log.exception("A request's listener failed")
-                listener = flight.listener
-                self.cancel(flight)
-                _tell_final(listener, Final(End.CANCELLED, detail=FAILURES[End.CANCELLED]))
+            progress.generated.append(token.id)
+        if progress.cached_tokens is None:
+            progress.cached_tokens = token.cached_tokens
+        elif progress.cached_tokens != token.cached_tokens:
+            token = replace(token, cached_tokens=progress.cached_tokens)
+        try:
+            flight.listener.on_token(token)
+        except Exception:
+            log.exception("A request's listener failed")
+            listener = flight.listener
+            self.cancel(flight)
+            tell_final(listener, Final(End.CANCELLED, detail=FAILURES[End.CANCELLED]))
 
     def _on_final(self, flight: Flight, index: int, final: Final) -> None:
         del self._on_device[index]
@@ -163,19 +167,18 @@ class Dispatcher:
             self._sending = None
             self._unsent.clear()
         if flight.listener is not None and final.reason is End.RETURNED:
-            flight.encoded = EncodedRequest(
-                flight.request, self._namer, flight.generated, flight.scored
-            )
-            self._backlog[flight] = None
+            if source := flight.request.source:  # it has long stopped computing them
+                flight.request = replace(flight.request, source=replace(source, follows=False))
+            self._enqueue(flight)
             self._backlog.move_to_end(flight, last=False)
             return
-        if flight.cached_tokens is not None:
-            final = replace(final, cached_tokens=flight.cached_tokens)
+        if flight.progress.cached_tokens is not None:
+            final = replace(final, cached_tokens=flight.progress.cached_tokens)
         listener, flight.listener = flight.listener, None
-        _tell_final(listener, final)
+        tell_final(listener, final)
 
 
-def _tell_final(listener: Listener | None, final: Final) -> None:
+def tell_final(listener: Listener | None, final: Final) -> None:
     if listener is not None:
         try:
             listener.on_final(final)

@@ -41,21 +41,27 @@ class BlockNamer(Protocol):
 
 
 class EncodedRequest:
-    """A request, from where it has got to: with what it has `generated` or `scored` so far."""
+    """A request, from where it has got to: with what it has `generated` or `scored` so far.
+
+    A caller that has the `names` of those tokens' blocks spares it the hashing.
+    """
 
     def __init__(
-        self, request: Request, namer: BlockNamer, generated: Sequence[int] = (), scored: int = 0
+        self,
+        request: Request,
+        namer: BlockNamer,
+        generated: Sequence[int] = (),
+        scored: int = 0,
+        names: bytes | None = None,
     ) -> None:
         prompt = request.prompt
-        tokens = array("I")  # `fromlist` is faster than the constructor
-        tokens.fromlist(prompt if isinstance(prompt, list) else list(prompt))
-        tokens.extend(generated)
+        tokens = given_tokens(request, generated)
         tenant = namer.tenant(request.tenant)
+        if names is None:
+            names = namer.blocks(tenant, tokens)
         stop_ids, biases = request.stop_ids, request.logit_bias
         packed_biases = ffi.buffer(ffi.new("HlBias[]", list(biases.items()))) if biases else b""
-        self._payload = b"".join(
-            [array("I", stop_ids), packed_biases, namer.blocks(tenant, tokens), tokens]
-        )
+        self._payload = b"".join([array("I", stop_ids), packed_biases, names, tokens])
         self.pages = pages_for(len(self._payload))
 
         sampling = asdict(request.sampling)
@@ -83,6 +89,14 @@ class EncodedRequest:
             header = (PAYLOAD_KIND, PAYLOAD_HEADER_BYTES + len(padded))
             fields = (header, handle, start // WORD_BYTES, len(part) // WORD_BYTES)
             yield ffi.buffer(ffi.new("HlPayload *", fields))[:] + padded
+
+
+def given_tokens(request: Request, generated: Sequence[int]) -> "array[int]":
+    prompt = request.prompt
+    tokens = array("I")  # `fromlist` is faster than the constructor
+    tokens.fromlist(prompt if isinstance(prompt, list) else list(prompt))
+    tokens.extend(generated)
+    return tokens
 
 
 def cancel_record(handle: Handle) -> bytes:

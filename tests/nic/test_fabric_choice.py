@@ -175,7 +175,7 @@ def test_a_link_returns_to_a_fabric_that_had_vanished_when_it_reconnected(engine
         async with connected(engine.address) as link:
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(shm, "connect", failing(shm.OnAnotherMachine()))
-                link._session._lose("The driver is being reloaded.")
+                link._session.lose("The driver is being reloaded.")
                 await until(lambda: in_use(link) == {"tcp"})
             await until(lambda: in_use(link) == {"shm"})
             return (await Reply(link, request([5], 4))).ids
