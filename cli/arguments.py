@@ -6,7 +6,13 @@ from collections.abc import Callable
 from dataclasses import fields
 from decimal import Decimal
 
-from ..gpu_runtime.options import DEFAULT_BATCHED_TOKENS, DEFAULT_SEQUENCES, LOOPS, EngineOptions
+from ..gpu_runtime.options import (
+    DEFAULT_BATCHED_TOKENS,
+    DEFAULT_SEQUENCES,
+    LOAD_FORMATS,
+    LOOPS,
+    EngineOptions,
+)
 from ..nic.address import LOOPBACK, Address
 from ..nic.fabric_options import FABRICS, FabricOptions
 
@@ -130,7 +136,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--load-format",
-        choices=["auto", "safetensors", "dummy"],
+        choices=LOAD_FORMATS,
         default="auto",
         help="dummy fills the model's config with random weights (default: auto)",
     )
@@ -143,6 +149,18 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         default=EngineOptions.frontend_timeout,
         metavar="SECONDS",
         help="of silence, after which a frontend's requests are cancelled (default: %(default)g)",
+    )
+    add(
+        "--kv-events",
+        metavar="ADDRESS",
+        help="publish vLLM's KV events on a ZeroMQ socket, such as tcp://*:5557 or ipc://PATH; "
+        "they hold token ids, so this exposes prompts to every subscriber (default: off)",
+    )
+    add(
+        "--kv-events-topic",
+        default="",
+        metavar="TOPIC",
+        help="of KV events; llm-d expects kv@POD@MODEL (default: empty)",
     )
 
 
@@ -219,9 +237,8 @@ def fabric_options(args: argparse.Namespace) -> FabricOptions:
 
 
 def engine_options(args: argparse.Namespace) -> EngineOptions:
-    return EngineOptions(
-        **{field.name: getattr(args, field.name) for field in fields(EngineOptions)}
-    )
+    names = [field.name for field in fields(EngineOptions)]
+    return EngineOptions(**{name: getattr(args, name) for name in names if name in args})
 
 
 def engine_arguments(options: EngineOptions) -> list[str]:

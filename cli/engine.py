@@ -8,8 +8,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 from ..errors import HostlessError
+from ..gpu_runtime.options import ROLES, EngineOptions
 from . import arguments, signals, streams
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         metavar="HOST:PORT",
         help="where frontends find this engine",
+    )
+    add = parser.add_argument_group("KV fabric").add_argument
+    add(
+        "--role",
+        choices=ROLES,
+        default="both",
+        help="which part of a request frontends give this engine (default: %(default)s)",
+    )
+    add(
+        "--pull-timeout",
+        type=arguments.seconds(0.01),
+        default=EngineOptions.pull_timeout,
+        metavar="SECONDS",
+        help="without a new block from another node, after which the rest is computed here "
+        "(default: %(default)g)",
     )
     arguments.add_fabric_flags(parser, listens=True)
     arguments.add_common_flags(parser)
@@ -63,10 +80,13 @@ def _host(args: argparse.Namespace, stop_requests: int, on_ready: Callable[[str]
     # Its own lock is a named semaphore, which can bring a tracking process and outlive a crash.
     tqdm.set_lock(threading.RLock())
     key = ClusterKey.load()
+    options = arguments.engine_options(args)
+    if args.tether is not None:
+        options = replace(options, role=None)
     with (
         closing(HandshakeServer(args.listen, key)) as handshakes,
         closing(EngineFabrics(arguments.fabric_options(args), handshakes.address.host)) as fabrics,
-        start_engine(arguments.engine_options(args), key, fabrics=fabrics) as engine,
+        start_engine(options, key, fabrics=fabrics) as engine,
     ):
         fabrics.check_memlock(engine.slot, len(engine.memory.slots))
         if args.tether is None:

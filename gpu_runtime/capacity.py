@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
+from .._native import lib
 from ..errors import HostlessError
 from ..ringbuf.records import BLOCK_TOKENS
 from ..ringbuf.slot_shape import SlotShape
@@ -23,10 +24,16 @@ class Capacity:
     seats: int
     token_budget: int
     blocks: int
+    most_reserved_blocks: int = 0  # for pulls
 
     @property
     def kv_tokens(self) -> int:
         return self.blocks * BLOCK_TOKENS
+
+    @property
+    def sure_tokens(self) -> int:
+        """What one request can count on, even if a frozen mover keeps its reserved blocks."""
+        return (self.blocks - self.most_reserved_blocks) * BLOCK_TOKENS
 
     @property
     def logit_rows(self) -> int:
@@ -74,7 +81,8 @@ def decide_capacity(
         context = blocks_for(capacity.max_length)
         wanted = min(max(DEFAULT_KV_BYTES // block_bytes, context), capacity.seats * context)
         blocks = min(wanted, spare // 2 // block_bytes, MOST_KV_TOKENS // BLOCK_TOKENS)
-    return with_blocks(capacity, blocks)
+    capacity = with_blocks(capacity, blocks)
+    return with_pulls(capacity, spare // block_bytes) if options.shares_blocks else capacity
 
 
 def with_blocks(capacity: Capacity, blocks: int) -> Capacity:
@@ -87,6 +95,20 @@ def with_blocks(capacity: Capacity, blocks: int) -> Capacity:
             capacity.max_length,
         )
     return capacity
+
+
+def with_pulls(capacity: Capacity, most_blocks: int) -> Capacity:
+    """Sets the cap on reserved blocks from those that the longest request does not need.
+
+    Where they are too few, the pool grows, as far as `most_blocks`. So the same requests fit.
+    """
+    longest = min(blocks_for(capacity.max_length), capacity.blocks)
+    least = min(max(capacity.blocks // 8, 1), lib.HL_PULL_BLOCKS)
+    grown = min(longest + least, most_blocks, MOST_KV_TOKENS // BLOCK_TOKENS)
+    blocks = max(capacity.blocks, grown)
+    # A frozen mover keeps this many, so it is no more than is of use.
+    ample = max(longest, blocks // 4)
+    return replace(capacity, blocks=blocks, most_reserved_blocks=min(blocks - longest, ample))
 
 
 def _batch_limits(options: EngineOptions, default_tokens: int) -> tuple[int, int]:

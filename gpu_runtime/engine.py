@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from ..errors import HostlessError
 from ..kvfabric.block_names import BlockNames
+from ..kvfabric.events import KvEvents
 from ..nic.cluster_key import ClusterKey
 from ..nic.engine_info import EngineInfo, Fingerprint, Limits
 from ..nic.listeners import EngineFabrics
@@ -47,6 +48,7 @@ class Device(Protocol):
     """Its methods are called in this order, each once."""
 
     pace: Pace
+    medium: str  # as KV events name it
     kv_layout: str
     kv_settings: dict[str, str]
     description: str  # complete after `launch`
@@ -84,7 +86,11 @@ def start_engine(
 ) -> Iterator[Engine]:
     """Loads the model that `options` names, unless it is given one."""
     with ExitStack() as stack:
-        # First, so that a device is refused before the model is downloaded.
+        # First, so that an address or a device is refused before the model is downloaded.
+        events = None
+        if options.kv_events is not None:
+            events = KvEvents(options.kv_events, options.kv_events_topic)
+            stack.callback(events.close)
         device_for = _choose_device(options, build, fabrics, stack)
         model = model or load_model(
             options.model, load_format=options.load_format, seed=options.seed
@@ -93,7 +99,16 @@ def start_engine(
         capacity = device.plan(options)
         fingerprint = _fingerprint(model, device.load(), device)
         slot = capacity.slot
-        memory = stack.enter_context(closing(EngineMemory(slot, CONNECTIONS)))
+        memory = EngineMemory(
+            slot,
+            CONNECTIONS,
+            directory_blocks=capacity.blocks if options.role else 0,
+            pulls=capacity.most_reserved_blocks > 0,
+            contents=events is not None,
+        )
+        stack.callback(memory.close)
+        if events and memory.contents:
+            events.follow(memory.status, memory.contents, device.medium)
         config = scheduler_config(options, capacity, model.program, model.vocab_size, device.pace)
         config.name_key = BlockNames(key, fingerprint).key
         process = stack.enter_context(closing(device.launch(config, memory)))
@@ -153,7 +168,7 @@ def _describe(
         limits=Limits(
             vocab_size=model.vocab_size,
             max_model_len=capacity.max_length,
-            kv_cache_tokens=capacity.kv_tokens,
+            kv_cache_tokens=capacity.sure_tokens,
         ),
         text=model.text,
         device=device,

@@ -14,31 +14,45 @@ from ..ringbuf.status import Status
 class EngineMemory:
     """All of it is made before launch: a GPU can be given nothing afterwards."""
 
-    def __init__(self, shape: SlotShape, connections: int) -> None:
+    def __init__(
+        self,
+        shape: SlotShape,
+        connections: int,
+        *,
+        directory_blocks: int = 0,
+        pulls: bool = False,
+        contents: bool = False,
+    ) -> None:
         self.control = MemoryFile("control", ffi.sizeof("HlControl"))
         self.status = MemoryFile("status", ffi.sizeof("HlStatusRegion"))
         self.slots = [MemoryFile("slot", shape.slot_bytes) for _ in range(connections)]
+        self.directory = self.pulls = self.contents = None
+        if directory_blocks:
+            layout = lib.hl_directory_layout(directory_blocks, directory_blocks)
+            self.directory = MemoryFile("directory", layout.bytes)
+        if pulls:
+            self.pulls = MemoryFile("pulls", ffi.sizeof("HlPullPage"))
+        if contents:
+            self.contents = MemoryFile("contents", ffi.sizeof("HlContentsLog"))
         self.doorbell = _new_doorbell()
+        self.mover_doorbell = _new_doorbell()
         self.slot_doorbells = [_new_doorbell() for _ in self.slots]
-        self._control = ffi.from_buffer("HlControl *", self.control.map())
-        self._status_page = ffi.from_buffer("HlStatus *", self.status.map())
-        self._slot_bytes = [ffi.from_buffer("uint8_t[]", slot.map()) for slot in self.slots]
+        files = (self.control, self.status, self.directory, self.pulls, self.contents, *self.slots)
+        self._mapped = {file: ffi.from_buffer("uint8_t[]", file.map()) for file in files if file}
+        self._control = self.pointer("HlControl *", self.control)
+        self._status_page = self.pointer("HlStatus *", self.status)
         self._polled: set[int] = set()
         # A GPU changes these before launch.
         self.rings_doorbells = True
         self.gpu_slots: GpuRange | None = None  # a second set, evenly spaced, for peers on verbs
-        self.kv_pool: GpuRange | None = None  # if a NIC can reach it
+        # The device sets this as it launches, if a peer can reach its blocks.
+        self.kv_pool: MemoryFile | GpuRange | None = None
         # From a random start, so that no epoch of an earlier run is valid in this one.
         self._last_lease = 2 * secrets.randbits(60)
 
-    def mappings(self) -> list[tuple[int, int]]:
-        """The address and size here of the control page, the status region and each slot."""
-        files = (self.control, self.status, *self.slots)
-        pointers = (self._control, self._status_page, *self._slot_bytes)
-        return [
-            (int(ffi.cast("uintptr_t", pointer)), file.size)
-            for pointer, file in zip(pointers, files, strict=True)
-        ]
+    def pointer(self, c_type: str, file: MemoryFile) -> Any:
+        """To one of its files. It is valid for as long as this object is."""
+        return ffi.cast(c_type, self._mapped[file])
 
     def lease(self, *, polled: bool = False) -> Lease | None:
         for index, slot in enumerate(self.slots):
@@ -82,17 +96,17 @@ class EngineMemory:
         return Status.from_native(page) if lib.hl_copy_status(self._status_page, page) else None
 
     def close(self) -> None:
-        for file in (self.control, self.status, *self.slots):
+        for file in self._mapped:
             file.close()
-        for doorbell in (self.doorbell, *self.slot_doorbells):
+        for doorbell in (self.doorbell, self.mover_doorbell, *self.slot_doorbells):
             os.close(doorbell)
 
     def _regions(self, index: int, gpu_range: GpuRange | None) -> Any:
         size = self.slots[index].size
-        slot: tuple[Any, ...] = (self._slot_bytes[index], size, True)
+        slot: tuple[Any, ...] = (self._mapped[self.slots[index]], size, True)
         if gpu_range:
             slot = gpu_range.region(index * gpu_range.size // len(self.slots), size, writable=True)
-        status = (ffi.cast("uint8_t *", self._status_page), self.status.size, False)
+        status = (self._mapped[self.status], self.status.size, False)
         return ffi.new("HlRegion[]", [slot, status])
 
     def _set_lease(self, index: int, value: int) -> None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 DEFAULT_SEQUENCES = 256
 DEFAULT_BATCHED_TOKENS = 512  # of the CPU device
 DEFAULT_GPU_MEMORY_UTILIZATION = 0.92
+LOAD_FORMATS = ("auto", "safetensors", "dummy")
 LOOPS = ("persistent", "graph", "host")
+ROLES = ("both", "prefill", "decode")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,3 +28,11 @@ class EngineOptions:
     kv_cache_tokens: int | None = None
     enable_prefix_caching: bool = True
     frontend_timeout: float = 10.0
+    role: Literal["both", "prefill", "decode"] | None = None  # None: it has no peers
+    pull_timeout: float = 2.0
+    kv_events: str | None = None
+    kv_events_topic: str = ""
+
+    @property
+    def shares_blocks(self) -> bool:
+        return self.role is not None and self.enable_prefix_caching

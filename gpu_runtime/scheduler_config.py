@@ -40,6 +40,8 @@ def scheduler_config(
             "vocab_size": vocab_size,
             "blocks": capacity.blocks,
             "prefix_caching": options.enable_prefix_caching,
+            "pull_timeout_ns": _nanoseconds(options.pull_timeout),
+            "most_reserved_blocks": capacity.most_reserved_blocks,
         },
     )
 

@@ -1,8 +1,8 @@
 #include "cpu/api.h"
 
-#include "cpu/huge_pages.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/layout.h"
+#include "fabric/huge_pages.h"
 
 namespace hl::cpu {
 namespace {
@@ -55,8 +55,8 @@ uint64_t hl_cpu_block_bytes(const HlKvShape* shape) {
 }
 
 void hl_cpu_back_with_huge_pages(int fd, uint64_t bytes) {
-  void* const memory = hl::cpu::map_aligned(fd, bytes, PROT_READ | PROT_WRITE);
+  void* const memory = hl::map_aligned(fd, bytes, PROT_READ | PROT_WRITE);
   if (memory == MAP_FAILED) return;
-  hl::cpu::use_huge_pages(memory, bytes);
+  hl::use_huge_pages(memory, bytes);
   munmap(memory, bytes);
 }

@@ -13,10 +13,10 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "cpu/huge_pages.h"
 #include "cpu/idler.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/step.h"
+#include "fabric/huge_pages.h"
 #include "scheduler/scheduler.h"
 
 namespace hl::cpu {
@@ -68,16 +68,23 @@ void exit_with_host() {
   }).detach();
 }
 
+template <class T>
+T* map_shared(int fd) {
+  return fd < 0 ? nullptr : static_cast<T*>(map_file(fd, PROT_READ | PROT_WRITE));
+}
+
 SchedulerMemory map_scheduler_memory(const HlCpuLaunch& launch) {
-  constexpr int kReadWrite = PROT_READ | PROT_WRITE;
   SchedulerMemory memory{};
   memory.workspace = map_private(workspace_bytes(launch.scheduler));
-  memory.control = static_cast<HlControl*>(map_file(launch.control_fd, kReadWrite));
-  memory.status = static_cast<HlStatusRegion*>(map_file(launch.status_fd, kReadWrite));
+  memory.control = map_shared<HlControl>(launch.control_fd);
+  memory.status = map_shared<HlStatusRegion>(launch.status_fd);
+  memory.directory = map_shared<HlDirectoryHead>(launch.directory_fd);
+  memory.pulls = map_shared<HlPullPage>(launch.pulls_fd);
+  memory.contents = map_shared<HlContentsLog>(launch.contents_fd);
   // Seats are sparse: a huge page behind each would be mostly empty.
   madvise(memory.workspace, workspace_bytes(launch.scheduler), MADV_NOHUGEPAGE);
   for (uint32_t i = 0; i < launch.scheduler.connections; i++) {
-    memory.slots[i] = map_file(launch.slot_fds[i], kReadWrite);
+    memory.slots[i] = map_shared<void>(launch.slot_fds[i]);
   }
   return memory;
 }
@@ -93,39 +100,22 @@ Step map_step(const HlCpuLaunch& launch, const State& state, ThreadPool& pool) {
           launch.kv,
           weights,
           activations,
-          static_cast<uint16_t*>(map_file(launch.kv_fd, PROT_READ | PROT_WRITE)),
+          map_shared<uint16_t>(launch.kv_fd),
           map_private(scratch.shared + launch.threads * scratch.per_thread),
           scratch};
 }
 
-// Puts the KV pool in huge pages as it comes into use, which is from its start upwards.
-class KvPages {
- public:
-  KvPages(const HlCpuLaunch& launch, const Step& step)
-      : step_(step),
-        block_bytes_(KvLayout(launch.kv).block_size * sizeof *step.kv),
-        pool_bytes_(launch.scheduler.blocks * block_bytes_) {}
-
-  void cover_batch() {
-    const Batch& batch = step_.batch();
-    const uint32_t last = *std::max_element(batch.kv_block, batch.kv_block + batch.tokens);
-    const uint64_t end = lesser(round_up((last + 1) * block_bytes_, kHugePage), pool_bytes_);
-    if (end <= covered_) return;
-    use_huge_pages(reinterpret_cast<const char*>(step_.kv) + covered_, end - covered_);
-    covered_ = end;
-  }
-
- private:
-  const Step& step_;
-  const uint64_t block_bytes_, pool_bytes_;
-  uint64_t covered_ = 0;
-};
+uint32_t last_block(const Batch& batch) {
+  return *std::max_element(batch.kv_block, batch.kv_block + batch.tokens);
+}
 
 void ring_doorbells(const HlCpuLaunch& launch, State& state) {
   for (uint32_t i = 0; i < launch.scheduler.connections; i++) {
     if (state.connections[i].has_news) eventfd_write(launch.slot_doorbell_fds[i], 1);
     state.connections[i].has_news = false;
   }
+  if (state.pulls.has_news) eventfd_write(launch.mover_doorbell_fd, 1);
+  state.pulls.has_news = false;
 }
 
 void serve(const HlCpuLaunch& launch) {
@@ -136,7 +126,8 @@ void serve(const HlCpuLaunch& launch) {
   State state;
   const Step step = map_step(launch, state, pool);
 
-  KvPages kv_pages(launch, step);
+  const uint64_t block_bytes = KvLayout(launch.kv).block_size * sizeof *step.kv;
+  HugePageFront kv_pages(step.kv, launch.scheduler.blocks * block_bytes);
 
   SerialTeam team;
   start(team, state, launch.scheduler, map_scheduler_memory(launch), now_ns());
@@ -146,7 +137,7 @@ void serve(const HlCpuLaunch& launch) {
     const bool has_work = plan(team, state, now_ns());
     ring_doorbells(launch, state);
     if (has_work) {
-      kv_pages.cover_batch();
+      kv_pages.cover((last_block(state.batch) + 1) * block_bytes);
       for (uint32_t i = 0; i < launch.operations; i++) kernels.run(step, operations[i]);
       commit(team, state, now_ns());
       idler.note_work();

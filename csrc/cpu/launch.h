@@ -63,7 +63,11 @@ typedef struct {
   int32_t kv_fd;
   int32_t control_fd;
   int32_t status_fd;
-  int32_t doorbell_fd;  // frontends and the host ring it
+  int32_t directory_fd;  // this and the next two are -1 if the engine has none
+  int32_t pulls_fd;
+  int32_t contents_fd;
+  int32_t doorbell_fd;  // frontends, the host and the mover ring it
+  int32_t mover_doorbell_fd;
   int32_t slot_fds[HL_MAX_CONNECTIONS];
   int32_t slot_doorbell_fds[HL_MAX_CONNECTIONS];  // the device rings these
 } HlCpuLaunch;

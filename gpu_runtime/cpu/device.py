@@ -19,9 +19,12 @@ from .memory_plan import ActivationPlan, WeightPlan
 from .packing import pack_weights
 from .process import DeviceProcess
 
+NO_FILE = -1
+
 
 class CpuDevice:
     pace = Pace(step_target_seconds=0.15, least_chunk_tokens=16)
+    medium = "CPU"
 
     def __init__(self, model: Model, build: CpuBuild, threads: int) -> None:
         self._model, self._build, self._threads = model, build, threads
@@ -57,12 +60,17 @@ class CpuDevice:
         program = self._model.program
         activations = ActivationPlan(program, scheduler.token_budget, scheduler.logit_budget)
         operations = [lower(op, self._plan, activations) for op in program.operations]
+        memory.kv_pool = self._new_file("kv", scheduler.blocks * self.block_bytes)
         files = {
             "weights_fd": self._weights.fd,
-            "kv_fd": self._new_file("kv", scheduler.blocks * self.block_bytes).fd,
+            "kv_fd": memory.kv_pool.fd,
             "control_fd": memory.control.fd,
             "status_fd": memory.status.fd,
+            "directory_fd": _descriptor(memory.directory),
+            "pulls_fd": _descriptor(memory.pulls),
+            "contents_fd": _descriptor(memory.contents),
             "doorbell_fd": memory.doorbell,
+            "mover_doorbell_fd": memory.mover_doorbell,
         }
         slots = [slot.fd for slot in memory.slots]
         launch = {
@@ -80,11 +88,15 @@ class CpuDevice:
         encoded += ffi.buffer(ffi.new("HlOperation[]", operations))[:]
         file = self._new_file("launch", len(encoded))
         os.pwrite(file.fd, encoded, 0)
-        inherited = [file.fd, *files.values(), *slots, *memory.slot_doorbells]
-        return DeviceProcess([*self._build.command, str(file.fd)], inherited)
+        inherited = {file.fd, *files.values(), *slots, *memory.slot_doorbells} - {NO_FILE}
+        return DeviceProcess([*self._build.command, str(file.fd)], sorted(inherited))
 
     def close(self) -> None:
         self._files.close()
 
     def _new_file(self, name: str, size: int) -> MemoryFile:
         return self._files.enter_context(closing(MemoryFile(name, size)))
+
+
+def _descriptor(file: MemoryFile | None) -> int:
+    return file.fd if file else NO_FILE

@@ -6,6 +6,7 @@ from ..._native import lib
 from ...kernels.operations import Buffer, Constants, Matmul, Matrix, Rows, StepProgram
 from ..models.weight_reader import Weight
 from ..models.weights import Dtype, Weights
+from ..rounding import round_up
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 * 2**20
@@ -34,7 +35,7 @@ class WeightPlan:
             for field in vars(operation).values():
                 if isinstance(field, Weight) and field not in self.places:
                     self.places[field] = self._place(field, gated)
-        self.size = _round_up(self._end, HUGE_PAGE)
+        self.size = round_up(self._end, HUGE_PAGE)
 
     def offset(self, weight: Weight | None) -> int:
         return self.places[weight].offset if weight else 0
@@ -50,8 +51,8 @@ class WeightPlan:
             dtypes = {self._weights.dtype(part) for part in weight.parts}
             dtype = dtypes.pop() if len(dtypes) == 1 else Dtype.F32
         packed = Packed(self._end, dtype, inputs, gated)
-        size = _round_up(outputs, 2 * self.lanes) * inputs * dtype.itemsize
-        self._end += _round_up(size, ALIGNMENT)
+        size = round_up(outputs, 2 * self.lanes) * inputs * dtype.itemsize
+        self._end += round_up(size, ALIGNMENT)
         return packed
 
 
@@ -66,10 +67,6 @@ class ActivationPlan:
 
     def _place(self, buffer: Buffer, rows: int) -> None:
         # One more cache line, so that the rows of a tile never all fall in one cache set.
-        stride = _round_up(buffer.width, ROW_ALIGNMENT) + ALIGNMENT // FLOAT_BYTES
+        stride = round_up(buffer.width, ROW_ALIGNMENT) + ALIGNMENT // FLOAT_BYTES
         self.places[buffer] = {"offset": self.size, "width": buffer.width, "stride": stride}
         self.size += rows * stride * FLOAT_BYTES
-
-
-def _round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit

@@ -10,8 +10,9 @@ from itertools import chain
 from typing import Any
 
 from ...errors import HostlessError
-from ...kernels.step import BLOCK_TOKENS, block_elements
+from ...kernels.step import block_elements
 from ...nic.listeners import EngineFabrics
+from ...ringbuf.records import BLOCK_TOKENS
 from ..capacity import Capacity, with_blocks, without_blocks
 from ..engine_memory import EngineMemory
 from ..models.load import Model
@@ -60,6 +61,7 @@ class CudaDevice:
 
     # An H100 does about 300 multiply-adds in the time that it takes to read one weight.
     pace = Pace(step_target_seconds=0.05, least_chunk_tokens=256)
+    medium = "GPU"
 
     def __init__(self, model: Model, gpu: Gpu, loop: str, fabrics: EngineFabrics | None) -> None:
         self._model, self._gpu, self._loop, self._fabrics = model, gpu, loop, fabrics

@@ -10,6 +10,7 @@ from ...errors import HostlessError
 from ...nic.fabric import GpuRange
 from ...nic.port_choice import PortChoice
 from ...nic.verbs_library import QueuePair
+from ..rounding import round_up
 from .driver import CudaError, Gpu, call
 
 # The unit in which the driver pins GPU memory, and a multiple of any host's page.
@@ -23,7 +24,7 @@ class NoGpuDirect(Exception):  # noqa: N818
 
 
 def whole_pages(size: int) -> int:
-    return -(-size // GPU_PAGE) * GPU_PAGE
+    return round_up(size, GPU_PAGE)
 
 
 def way_of(memory: GpuRange) -> str:

@@ -1,6 +1,6 @@
 """Puts the rings where both the GPU and each peer can reach them.
 
-The control page, the status region and the slots of shm and tcp peers are pinned host memory.
+The slots of shm and tcp peers, and all else of an `EngineMemory`, are pinned host memory.
 Peers on verbs get a second set of slots in GPU memory, if the NIC can reach that.
 """
 
@@ -10,8 +10,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ...nic.listeners import EngineFabrics
+from ...nic.memory_file import MemoryFile
 from ...ringbuf.slot_shape import SlotShape
 from ..engine_memory import EngineMemory
+from ..rounding import round_up
 from .driver import Gpu
 from .gpudirect import GPU_PAGE, NoGpuDirect, offer_to_nic, way_of, whole_pages
 
@@ -20,12 +22,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RingAddresses:
-    """As the GPU sees them."""
+    """As the GPU sees them. Zero stands for what the engine lacks."""
 
     control: int
     status: int
     slots: tuple[int, ...]
-    device_slots: tuple[int, ...]  # zeros if there are none
+    device_slots: tuple[int, ...]
+    directory: int
+    pulls: int
+    contents: int
 
 
 def device_bytes(shape: SlotShape, connections: int) -> int:
@@ -40,16 +45,14 @@ class RingMemory:
         self._port = fabrics.rdma_port if fabrics else None
         self._exports = ExitStack()
         memory.rings_doorbells = False
-        control, status, *slots = (
-            gpu.map_host(address, -(-size // mmap.PAGESIZE) * mmap.PAGESIZE)
-            for address, size in memory.mappings()
-        )
+        control, status, *slots = map(self._pin, (memory.control, memory.status, *memory.slots))
+        kv = map(self._pin, (memory.directory, memory.pulls, memory.contents))
         device_slots = [0] * len(slots)
         try:
             device_slots = self._place_slots_on_gpu()
         except NoGpuDirect as reason:
             self.description = f"rings in pinned host memory ({reason})"
-        self.addresses = RingAddresses(control, status, tuple(slots), tuple(device_slots))
+        self.addresses = RingAddresses(control, status, tuple(slots), tuple(device_slots), *kv)
 
     def offer_kv_pool(self, address: int, size: int) -> None:
         """Both are multiples of GPU_PAGE. It is exported now, since nothing can be after launch."""
@@ -65,6 +68,12 @@ class RingMemory:
 
     def close(self) -> None:
         self._exports.close()
+
+    def _pin(self, file: MemoryFile | None) -> int:
+        if file is None:
+            return 0
+        address = int(self._memory.pointer("uintptr_t", file))
+        return self._gpu.map_host(address, round_up(file.size, mmap.PAGESIZE))
 
     def _place_slots_on_gpu(self) -> list[int]:
         if self._port is None:

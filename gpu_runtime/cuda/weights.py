@@ -11,6 +11,7 @@ from ...kernels.operations import Constants, Matrix, StepProgram
 from ...kernels.step import row_stride
 from ..models.weight_reader import Chunk, Weight, WeightReader, program_weights
 from ..models.weights import Dtype, Weights, from_float32, to_float32
+from ..rounding import round_up
 from .driver import Gpu
 from .uploader import Uploader
 
@@ -32,7 +33,7 @@ class WeightLayout:
         self.size = 0
         for weight in wanted:
             self._offsets[weight] = self.size
-            self.size += -(-self._bytes_of(weight) // ALIGNMENT) * ALIGNMENT
+            self.size += round_up(self._bytes_of(weight), ALIGNMENT)
 
     def pointer(self, weight: Weight, base: int) -> Pointer:
         return Pointer(base + self._offsets[weight], ELEMENTS[self._dtype_of(weight)])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from ...errors import HostlessError
 from ...kernels.operations import StepProgram
 from ...nic.engine_info import TextAssets
+from ..options import LOAD_FORMATS
 from .architectures import read_config
 from .checkpoint import Checkpoint
 from .config import DecoderConfig
@@ -17,8 +18,6 @@ from .missing import missing_config
 from .settings import Settings
 from .text import read_text
 from .weights import Weights
-
-LOAD_FORMATS = ("auto", "safetensors", "dummy")
 
 
 @dataclass(frozen=True)

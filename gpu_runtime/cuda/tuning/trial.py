@@ -12,6 +12,7 @@ from ....kernels.matmul.tile import MAX_PARTIAL_SUMS, Tile
 from ....kernels.operations import Buffer, Constants, Matrix, Vector
 from ....kernels.step import Chip, row_stride
 from ...models.weights import Dtype, from_float32, to_float32
+from ...rounding import round_up
 from ..driver import CudaError, Gpu, call
 from ..functions import Functions
 from .timing import seconds
@@ -55,17 +56,17 @@ class Trial(MadeUpMemory):
         super().__init__(job)
         self._gpu, self._functions, self._chip = gpu, functions, chip
         shape = job.shape
-        self._weight_bytes = _aligned(2 * shape.weight_rows * row_stride(shape.inputs))
+        self._weight_bytes = round_up(2 * shape.weight_rows * row_stride(shape.inputs), ALIGNMENT)
         self._row_bytes = row_stride(shape.outputs) * ELEMENT_BYTES[job.output_type]
         between_uses = min(L2_TURNS * gpu.attribute("L2_CACHE_SIZE"), job.model_bytes)
         self._copies = max(1, -(-between_uses // self._weight_bytes))
         self._copy = 0
         self._sizes = {
             "row_counts": 2 * ALIGNMENT,
-            "input": _aligned(2 * shape.rows * row_stride(shape.inputs)),
+            "input": round_up(2 * shape.rows * row_stride(shape.inputs), ALIGNMENT),
             "weights": self._copies * self._weight_bytes,
-            "bias": _aligned(4 * shape.weight_rows),
-            "output": _aligned(shape.rows * self._row_bytes),
+            "bias": round_up(4 * shape.weight_rows, ALIGNMENT),
+            "output": round_up(shape.rows * self._row_bytes, ALIGNMENT),
         }
         self._at: dict[str, int] = {}
 
@@ -142,7 +143,3 @@ class Trial(MadeUpMemory):
         values = from_float32(draws, DTYPES[element])
         for first in range(0, left, len(values)):
             self._gpu.upload(self._at[name] + first * values.itemsize, values[: left - first])
-
-
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT

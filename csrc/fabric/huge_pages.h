@@ -1,12 +1,12 @@
-// Huge pages for memory files. A step streams all the weights, and with small pages it would spend
-// much of its time in page walks.
+// Huge pages for memory files. With small pages a step would spend much of its time in page walks,
+// and a pull in page faults.
 #pragma once
 
 #include <sys/mman.h>
 
 #include "ring/portable.h"
 
-namespace hl::cpu {
+namespace hl {
 
 constexpr uint64_t kHugePage = 2 << 20;
 
@@ -35,4 +35,24 @@ inline void use_huge_pages(const void* aligned, uint64_t bytes) {
   }
 }
 
-}  // namespace hl::cpu
+// Puts a KV pool in huge pages as it comes into use, which is from its start upwards. Before the
+// first write this only zeroes a page; after it, it would also copy. Repeating it is cheap.
+class HugePageFront {
+ public:
+  // `pool` is from map_aligned. Any other is left alone.
+  HugePageFront(const void* pool, uint64_t bytes)
+      : pool_(static_cast<const char*>(pool)), bytes_(uintptr_t(pool) % kHugePage ? 0 : bytes) {}
+
+  void cover(uint64_t end) {
+    end = lesser(round_up(end, kHugePage), bytes_);
+    if (end <= covered_) return;
+    use_huge_pages(pool_ + covered_, end - covered_);
+    covered_ = end;
+  }
+
+ private:
+  const char* pool_;
+  uint64_t bytes_, covered_ = 0;
+};
+
+}  // namespace hl
