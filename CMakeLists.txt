@@ -23,6 +23,11 @@ add_library(hostless STATIC
   csrc/fabric/channel.cpp
   csrc/fabric/channel_api.cpp
   csrc/fabric/courier.cpp
+  csrc/fabric/mover/api.cpp
+  csrc/fabric/mover/link.cpp
+  csrc/fabric/mover/mover.cpp
+  csrc/fabric/mover/source.cpp
+  csrc/fabric/mover/thread.cpp
   csrc/fabric/shm_endpoint.cpp
   csrc/fabric/verbs/api.cpp
   csrc/fabric/verbs/endpoint.cpp
@@ -74,6 +79,7 @@ set(bound_headers
   ring/api.h
   fabric/api.h
   fabric/channel_api.h
+  fabric/mover/api.h
   fabric/tcp/api.h
   fabric/verbs/api.h
   scheduler/config.h

@@ -1,31 +1,16 @@
 #include "fabric/tcp/target.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "fabric/endpoint.h"
 #include "fabric/ordered_copy.h"
+#include "fabric/signals_blocked.h"
 
 namespace hl {
 namespace {
 
 // How long a refused peer has to read its failure and hang up.
 constexpr std::chrono::seconds kLongestFarewell{5};
-
-// A thread that starts meanwhile inherits the mask, and so leaves all signals to the host's own.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
 
 // Small transfers stop here on their way, because the kernel's copies may tear a word.
 struct Words {
