@@ -51,7 +51,7 @@ class KvEvents:
 
     def follow(self, status: MemoryFile, contents: MemoryFile, medium: str) -> None:
         """`medium` is "GPU" or "CPU". The files may be closed afterwards."""
-        reader = _LogReader(status.map(), contents.map(), medium)
+        reader = _LogReader(status, contents, medium)
         self._thread = threading.Thread(
             target=self._publish, args=(reader,), name="kv-events", daemon=True
         )
@@ -84,9 +84,9 @@ class KvEvents:
 
 
 class _LogReader:
-    def __init__(self, status: mmap.mmap, contents: mmap.mmap, medium: str) -> None:
-        self._region = ffi.from_buffer("HlStatusRegion *", status)
-        self._log = ffi.from_buffer("HlContentsLog *", contents)
+    def __init__(self, status: MemoryFile, contents: MemoryFile, medium: str) -> None:
+        self._region = ffi.from_buffer("HlStatusRegion *", _view(status))
+        self._log = ffi.from_buffer("HlContentsLog *", _view(contents))
         self._medium = medium
         self._status = ffi.new("HlStatus *")
         self._entries = ffi.new("HlBlockLogEntry[]", BATCH_BLOCKS)
@@ -110,3 +110,7 @@ class _LogReader:
         self._next += count
         changes = zip(self._entries[0:count], self._contents[0:count], strict=True)
         return events_for(changes, self._medium)
+
+
+def _view(file: MemoryFile) -> mmap.mmap:
+    return mmap.mmap(file.fd, file.size, access=mmap.ACCESS_READ)
