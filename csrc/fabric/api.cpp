@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "fabric/huge_pages.h"
 #include "fabric/shm_endpoint.h"
 #include "fabric/target.h"
 
@@ -26,6 +27,13 @@ void hl_endpoint_close(HlEndpoint* endpoint) { delete endpoint; }
 int hl_target_ended(HlTarget* target) { return target->ended(); }
 
 void hl_target_revoke(HlTarget* target) { delete target; }
+
+void* hl_map_aligned(int fd, uint64_t bytes) {
+  void* const memory = hl::map_aligned(fd, bytes, PROT_READ | PROT_WRITE);
+  return memory == MAP_FAILED ? nullptr : memory;
+}
+
+void hl_unmap(void* memory, uint64_t bytes) { munmap(memory, bytes); }
 
 HlEndpoint* hl_shm_connect(const int* region_fds, uint32_t regions, int doorbell_fd) {
   auto endpoint = std::make_unique<hl::ShmEndpoint>();

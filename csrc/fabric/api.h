@@ -60,6 +60,11 @@ typedef struct HlTarget HlTarget;
 int hl_target_ended(HlTarget* target);
 void hl_target_revoke(HlTarget* target);
 
+// Maps a memory file for reading and writing, at an address that a huge page can have. Returns NULL
+// and sets errno on failure.
+void* hl_map_aligned(int fd, uint64_t bytes);
+void hl_unmap(void* memory, uint64_t bytes);
+
 // The `shm` fabric. Maps each memory file, with the access that its descriptor has. Keeps its own
 // copy of the doorbell. Returns NULL and sets errno on failure.
 HlEndpoint* hl_shm_connect(const int* region_fds, uint32_t regions, int doorbell_fd);
