@@ -51,6 +51,14 @@ uint32_t hl_copy_block_log(const HlStatusRegion* region, const HlContentsLog* lo
   return count;
 }
 
+uint32_t hl_count_intact_entries(const HlBlockLogEntry* entries, uint64_t first, uint32_t count) {
+  for (uint32_t i = 0; i < count; i++) {
+    const HlBlockLogEntry& entry = entries[i];
+    if (entry.checksum != hl::block_log_checksum(first + i, entry.change, entry.name)) return i;
+  }
+  return count;
+}
+
 HlDirectoryLayout hl_directory_layout(uint32_t blocks, uint32_t entries) {
   return hl::directory_layout(blocks, entries);
 }

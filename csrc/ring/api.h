@@ -21,6 +21,9 @@ int hl_copy_load(const HlLoad* page, HlLoad* copy);
 uint32_t hl_copy_block_log(const HlStatusRegion* region, const HlContentsLog* log, uint64_t first,
                            uint32_t count, HlBlockLogEntry* entries, HlBlockContents* contents);
 
+// How many leading `entries`, which were read from number `first` on, pass their check.
+uint32_t hl_count_intact_entries(const HlBlockLogEntry* entries, uint64_t first, uint32_t count);
+
 HlDirectoryLayout hl_directory_layout(uint32_t blocks, uint32_t entries);
 
 HlName hl_keyed_hash(HlName key, const uint8_t* data, size_t bytes);
