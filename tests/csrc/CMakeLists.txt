@@ -21,6 +21,9 @@ add_library(simulation STATIC
   simulation/device.cpp
   simulation/frontend.cpp
   simulation/invariants.cpp
+  simulation/kv_audit.cpp
+  simulation/kv_simulation.cpp
+  simulation/line.cpp
   simulation/scenario.cpp
   simulation/simulation.cpp)
 target_include_directories(simulation PUBLIC .)
@@ -39,6 +42,7 @@ add_executable(cases
   connection_cases.cpp
   courier_cases.cpp
   fabric_cases.cpp
+  mover_cases.cpp
   prefix_cache_cases.cpp
   scheduling_cases.cpp
   tcp_cases.cpp
