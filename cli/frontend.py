@@ -1,24 +1,42 @@
-"""Serve the OpenAI API for an engine that runs elsewhere."""
+"""Serve the OpenAI API for engines that run elsewhere."""
 
 import argparse
 
+from ..nic.address import Address
 from . import arguments
+
+ROUTING = ("cache-aware", "round-robin", "least-loaded")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--engine",
-        type=arguments.peer_address,
+        type=_addresses,
+        action="extend",
         required=True,
         metavar="HOST:PORT",
-        help="as given to `hostless engine --listen`",
+        help="as given to `hostless engine --listen`; for several, repeat it or use commas",
+    )
+    parser.add_argument(
+        "--pool",
+        type=_addresses,
+        action="extend",
+        default=[],
+        metavar="HOST:PORT",
+        help="as given to `hostless pool --listen`; for several, repeat it or use commas",
+    )
+    parser.add_argument(
+        "--routing",
+        choices=ROUTING,
+        default=ROUTING[0],
+        help="how a request's engine is picked (default: %(default)s)",
     )
     parser.add_argument(
         "--connect-timeout",
         type=arguments.seconds(0.1),
         default=1800.0,
         metavar="SECONDS",
-        help="to wait for the engine to come up (default: %(default)g)",
+        help="to wait for a first engine to come up (default: %(default)g)",
     )
     arguments.add_frontend_flags(parser)
     arguments.add_fabric_flags(parser)
@@ -32,5 +50,11 @@ def run(args: argparse.Namespace) -> int:
 
     serving = Serving(args, bind(args.host, args.port))
     key = ClusterKey.load()
-    serving.run(lambda: serving.serve(args.engine, key, args.connect_timeout))
+    cluster = {"pools": args.pool, "routing": args.routing}
+    serving.run(lambda: serving.serve(args.engine, key, args.connect_timeout, **cluster))
     return 0
+
+
+def _addresses(text: str) -> list[Address]:
+    parts = text.replace(",", " ").split() or [text]
+    return [arguments.peer_address(part) for part in parts]

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         async def serve() -> None:
             address = await engine.address()
             serving.fail_with(engine.ended())
-            await serving.serve(address, engine.key, CONNECT_SECONDS)
+            await serving.serve([address], engine.key, CONNECT_SECONDS)
 
         serving.run(serve)
     return 0

@@ -15,11 +15,10 @@ from typing import Any
 import uvloop
 
 from ..errors import HostlessError
+from ..frontends.fleet.fleet import Fleet
 from ..frontends.server import serve
-from ..kvfabric.block_names import BlockNames
 from ..nic.address import LOOPBACK, Address
 from ..nic.cluster_key import ClusterKey
-from ..nic.link import EngineLink
 from . import arguments, signals, streams
 
 log = logging.getLogger(__name__)
@@ -52,13 +51,16 @@ class Serving:
         if self._failure:
             raise self._failure
 
-    async def serve(self, engine: Address, key: ClusterKey, connect_timeout: float) -> None:
+    async def serve(
+        self, engines: Sequence[Address], key: ClusterKey, connect_timeout: float, **cluster: Any
+    ) -> None:
+        """`cluster` holds the other keywords of `Fleet`."""
         options = arguments.fabric_options(self._args)
-        link = EngineLink(engine, key, BlockNames, self._args.device_timeout, options)
-        await link.open(connect_timeout)
+        fleet = Fleet(engines, key, self._args.device_timeout, options, **cluster)
         try:
+            await fleet.open(connect_timeout)
             await serve(
-                link,
+                fleet,
                 self._sockets,
                 stop=self._stop,
                 shutdown_timeout=self._args.shutdown_timeout,
@@ -66,7 +68,7 @@ class Serving:
                 on_ready=self._announce,
             )
         finally:
-            await link.close()
+            await fleet.close()
 
     def fail_with(self, failure: Awaitable[HostlessError]) -> None:
         """Stops the server if `failure` comes before a signal does."""

@@ -8,6 +8,7 @@ from ..nic.engine_info import Limits
 from ..ringbuf.records import MAX_STOP_IDS, Request, Sampling
 from .api_error import ApiError, bad_field, quoted
 from .fields import CommonFields
+from .fleet.limits import context_to_fill, context_tokens
 
 _SMALLEST_FLOAT32 = 2.0**-126
 
@@ -44,10 +45,6 @@ def build_request(
     )
 
 
-def context_tokens(limits: Limits) -> int:
-    return min(limits.max_model_len, limits.kv_cache_tokens)
-
-
 def too_long(param: str, need: str, limits: Limits) -> ApiError:
     if limits.max_model_len <= limits.kv_cache_tokens:
         limit, flag = "the model's maximum context length is", "--max-model-len"
@@ -69,7 +66,8 @@ def _max_tokens(
         name, wanted = "max_tokens", fields.max_tokens
     room = context_tokens(limits) - prompt_tokens
     if wanted is None:
-        wanted = max(1, min(room, default or room))
+        filling = max(context_to_fill(limits, prompt_tokens) - prompt_tokens, fields.min_tokens)
+        wanted = max(1, min(room, default or filling))
     if wanted > room:
         need = (
             f"the request needs {prompt_tokens + wanted} tokens "

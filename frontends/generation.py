@@ -4,10 +4,11 @@ import asyncio
 
 import msgspec
 
-from ..nic.link import EngineLink, Ticket
+from ..nic.address import Address
 from ..ringbuf.records import End, Final, Token
 from .api_error import ApiError
 from .detokenizer import Detokenizer
+from .fleet.fleet import Fleet, FleetTicket
 from .jobs import Echo, Job
 from .stop_strings import StopScanner
 from .vocabulary import Vocabulary
@@ -25,7 +26,7 @@ class Piece(msgspec.Struct, gc=False):
 
 
 class Generation:
-    """A link's listener. The plain reply and the stream are made from the same pieces."""
+    """A fleet's listener. The plain reply and the stream are made from the same pieces."""
 
     def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
         self.job = job
@@ -42,14 +43,21 @@ class Generation:
         self._scanner = StopScanner(job.stop_strings) if job.stop_strings else None
         self._pieces = [self._echo_piece(job.echo)] if job.echo else []
         self._characters = len(job.echo.text) if job.echo else 0
-        self._ticket: Ticket | None = None
+        self._ticket: FleetTicket | None = None
+        self._last_engine: Address | None = None
         self._waiter: asyncio.Future[None] | None = None
 
-    def start(self, link: EngineLink) -> None:
-        self._ticket = link.submit(self.job.request, self)
+    @property
+    def engine(self) -> Address | None:
+        """The one that is answering, or that did last."""
+        return self._ticket.engine if self._ticket else self._last_engine
+
+    def start(self, fleet: Fleet) -> None:
+        self._ticket = fleet.submit(self.job.request, self)
 
     def cancel(self) -> None:
         if self._ticket is not None:
+            self._last_engine = self._ticket.engine
             self._ticket.cancel()
             self._ticket = None  # it refers back to us; no cycle is left for the collector
 

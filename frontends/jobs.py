@@ -13,7 +13,7 @@ from . import unsupported
 from .api_error import ApiError, bad_field, quoted
 from .chat_template import ChatTemplate
 from .detokenizer import Detokenizer
-from .engine_request import build_request, context_tokens, too_long
+from .engine_request import build_request, too_long
 from .fields import (
     ChatFields,
     CommonFields,
@@ -22,6 +22,7 @@ from .fields import (
     check_fields,
     present_fields,
 )
+from .fleet.limits import context_tokens
 from .vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)

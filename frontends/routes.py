@@ -8,8 +8,9 @@ from typing import Any
 from aiohttp import web
 
 from ..nic.engine_info import Limits
-from ..nic.link import EngineLink, LinkDown, QueueFull
+from ..nic.link import LinkDown, QueueFull
 from .api_error import ApiError, shutting_down
+from .fleet.fleet import Fleet
 from .generation import Generation
 from .http_errors import json_response, shape_errors
 from .jobs import Job, JobBuilder
@@ -20,6 +21,7 @@ from .text_workers import TextWorkers
 
 MAX_BODY_BYTES = 16 << 20
 BODY_SECONDS = 120.0
+ENGINE_HEADER = "x-hostless-engine"
 _PIECES_PER_WRITE = 64
 _INLINE_LOGPROBS = 1024
 _STREAM_HEADERS = {
@@ -32,10 +34,10 @@ Build = Callable[[Mapping[str, Any], Limits], Job]
 
 
 class Routes:
-    def __init__(self, link: EngineLink, model_names: Sequence[str]) -> None:
-        self._link = link
-        self._jobs = JobBuilder(link.engine.text, model_names)
-        self._metrics = Metrics(link)
+    def __init__(self, fleet: Fleet, model_names: Sequence[str]) -> None:
+        self._fleet = fleet
+        self._jobs = JobBuilder(fleet.model.text, model_names)
+        self._metrics = Metrics(fleet)
         self._workers = TextWorkers()
         self._started = int(time.time())
         self._generations: set[Generation] = set()
@@ -71,7 +73,7 @@ class Routes:
     async def _health(self, request: web.Request) -> web.Response:
         if self._stopping:
             raise shutting_down()
-        if problem := self._link.problem():
+        if problem := self._fleet.problem():
             raise ApiError(503, problem)
         return json_response({"status": "ok"})
 
@@ -90,7 +92,7 @@ class Routes:
             "object": "model",
             "created": self._started,
             "owned_by": "hostless",
-            "max_model_len": self._link.engine.limits.max_model_len,
+            "max_model_len": self._fleet.limits().max_model_len,
         }
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
@@ -116,7 +118,7 @@ class Routes:
 
     async def _read_job(self, request: web.Request, build: Build) -> Job:
         body = await _read_body(request)
-        limits = self._link.engine.limits  # an engine that restarts may come back with others
+        limits = self._fleet.limits()
         return await self._workers.read(lambda raw: build(parse_body(raw), limits), body)
 
     async def _generate(
@@ -140,7 +142,7 @@ class Routes:
         if self._closed:
             raise shutting_down()
         try:
-            generation.start(self._link)
+            generation.start(self._fleet)
         except QueueFull as error:
             raise ApiError(429, str(error), code="queue_full") from None
         except LinkDown as error:
@@ -155,6 +157,7 @@ class Routes:
         else:
             body = reply.whole(pieces)
         response = web.Response(body=body, content_type="application/json")
+        response.headers[ENGINE_HEADER] = str(reply.generation.engine)
         await response.prepare(request)
         await response.write_eof()
         return response
@@ -174,7 +177,7 @@ async def _read_body(request: web.Request) -> bytes:
 
 async def _stream(request: web.Request, reply: Reply) -> web.StreamResponse:
     generation = reply.generation
-    response = web.StreamResponse(headers=_STREAM_HEADERS)
+    response = web.StreamResponse(headers=_STREAM_HEADERS | {ENGINE_HEADER: str(generation.engine)})
     await response.prepare(request)
     events = reply.opening_events()
     while True:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from ..nic.link import EngineLink
+from .fleet.fleet import Fleet
 from .listening import BACKLOG, bind
 from .routes import Routes
 
@@ -23,7 +23,7 @@ _LAST_WORDS_SECONDS = 0.5
 
 
 async def serve(
-    link: EngineLink,
+    fleet: Fleet,
     sockets: Sequence[socket.socket],
     *,
     stop: asyncio.Event,
@@ -33,10 +33,10 @@ async def serve(
 ) -> None:
     """Serves until `stop` is set, then gives running requests `shutdown_timeout` seconds.
 
-    Cancelling it fails them at once. The sockets are closed at the end; the link is not.
+    Cancelling it fails them at once. The sockets are closed at the end; the fleet is not.
     """
-    names = list(dict.fromkeys(served_model_names)) or [link.engine.model_name]
-    routes = Routes(link, names)
+    names = list(dict.fromkeys(served_model_names)) or [fleet.model.model_name]
+    routes = Routes(fleet, names)
     log.addFilter(_not_a_clients_fault)
     runner = web.AppRunner(
         routes.application(),

@@ -1,4 +1,4 @@
-"""Small tokenizers, and the real HTTP server on a link whose engine follows a script."""
+"""Small tokenizers, and the real HTTP server on a fleet whose engine follows a script."""
 
 import asyncio
 import contextlib
@@ -15,6 +15,7 @@ import pytest
 import uvloop
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
+from hostless.frontends.fleet.journey import Tally
 from hostless.frontends.server import bind, serve
 from hostless.nic.engine_info import IDENTITY_FIELDS, EngineInfo, Fingerprint, Limits, TextAssets
 from hostless.ringbuf.records import End, Final, Token
@@ -94,7 +95,7 @@ def describe_engine(byte_level):
     return describe
 
 
-class ScriptedLink:
+class ScriptedFleet:
     """Answers each request with the steps of `script`, within its stop ids and `max_tokens`.
 
     A step is a token id, a Token, a Final, or a threading.Event to wait for. When the script runs
@@ -102,13 +103,20 @@ class ScriptedLink:
     """
 
     def __init__(self, engine):
-        self.engine = engine
+        self.model = engine
+        self.tally = Tally()
         self.script = []
         self.requests = []
         self.open = set()
         self.refusal = None
         self.trouble = None
         self.totals = {}
+
+    def limits(self):
+        return self.model.limits
+
+    async def nodes(self):
+        return []
 
     def usage(self):
         return self.totals
@@ -123,7 +131,7 @@ class ScriptedLink:
         task = asyncio.create_task(self._play(request, listener, list(self.script)))
         self.open.add(task)
         task.add_done_callback(self.open.discard)
-        return SimpleNamespace(cancel=task.cancel)
+        return SimpleNamespace(cancel=task.cancel, engine="scripted:1")
 
     async def _play(self, request, listener, script):
         for event in self._events(request, script):
@@ -202,7 +210,7 @@ class Server:
     """`serve` on a thread of its own."""
 
     def __init__(self, engine, shutdown_timeout=0, **options):
-        self.link = ScriptedLink(engine)
+        self.fleet = ScriptedFleet(engine)
         self.tokenizer = Tokenizer.from_buffer(engine.text.tokenizer_json)
         self._sockets = bind("127.0.0.1", 0)
         self.port = self._sockets[0].getsockname()[1]
@@ -217,7 +225,7 @@ class Server:
         self._task = asyncio.current_task()
         with contextlib.suppress(asyncio.CancelledError):
             ready = self._ready.set_result
-            await serve(self.link, self._sockets, stop=self._stop, on_ready=ready, **self._options)
+            await serve(self.fleet, self._sockets, stop=self._stop, on_ready=ready, **self._options)
 
     def stop(self):
         self._loop.call_soon_threadsafe(self._stop.set)
@@ -231,13 +239,13 @@ class Server:
 
     def say(self, *steps):
         """Scripts the replies. Text stands for its tokens."""
-        self.link.script = [
+        self.fleet.script = [
             item for step in steps for item in (self.ids(step) if isinstance(step, str) else [step])
         ]
 
     @property
     def last_prompt(self):
-        return self.tokenizer.decode(self.link.requests[-1].prompt, skip_special_tokens=False)
+        return self.tokenizer.decode(self.fleet.requests[-1].prompt, skip_special_tokens=False)
 
     def send(self, method, path, body=None, headers=None):
         """Returns the connection, with the answer unread."""

@@ -29,7 +29,7 @@ def usage(*counts, connected):
     ],
 )
 def test_each_fabrics_totals_are_reported_in_the_format_asked_for(server, accept, parse):
-    server.link.totals = {
+    server.fleet.totals = {
         "verbs": usage(1, 2, 3, 4, 5, connected=False),
         "tcp": usage(6, 7, 8, 9, 10, connected=True),
     }
@@ -49,6 +49,8 @@ def test_each_fabrics_totals_are_reported_in_the_format_asked_for(server, accept
         ("fabric_bytes_total", "tcp", "write"): 9,
         ("fabric_connections_total", "tcp"): 10,
         ("fabric_connected", "tcp"): 1,
+        ("failovers_total",): 0,
+        ("disaggregated_requests_total",): 0,
     }
 
 

@@ -39,7 +39,7 @@ def test_the_plain_reply_is_the_joined_stream_at_every_cut(server, route):
 def test_no_part_of_a_stop_string_is_sent_and_the_request_is_cancelled(server, eventually):
     server.say("aEND")
     assert server.chat(stream=True, stop=["END"]).texts == ["a"]
-    eventually(lambda: not server.link.open)
+    eventually(lambda: not server.fleet.open)
 
 
 @both_routes
@@ -196,7 +196,7 @@ def test_echo_decodes_ids_and_stop_strings_ignore_the_prompt(server):
     ids = server.ids("<s>a.😀b.")
     server.say(*ids[5:])
     assert reply(server, "complete", prompt=ids[:5], echo=True, stop=".")[0] == "<s>a.😀b"
-    assert not server.link.requests[-1].score_prompt
+    assert not server.fleet.requests[-1].score_prompt
 
 
 def test_a_long_reply_with_logprobs_loses_nothing(server):

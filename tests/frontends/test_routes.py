@@ -38,17 +38,17 @@ def test_a_model_may_be_left_out_but_not_be_wrong(start_server):
 
 def test_health_is_the_links_word(server):
     assert server.request("GET", "/health").status == 200
-    server.link.trouble = "the device hangs"
+    server.fleet.trouble = "the device hangs"
     assert server.request("GET", "/health").error(503)["message"] == "the device hangs"
 
 
 def test_a_full_queue_is_429_and_healthy_and_a_dead_link_is_503(server):
-    server.link.refusal = QueueFull("full")
+    server.fleet.refusal = QueueFull("full")
     answer = server.chat(stream=True)
     assert answer.error(429)["type"] == "rate_limit_error"
     assert answer.headers["Retry-After"] == "1"
     assert server.request("GET", "/health").status == 200
-    server.link.refusal = LinkDown("gone")
+    server.fleet.refusal = LinkDown("gone")
     assert server.chat().error(503)["message"] == "gone"
 
 
@@ -119,12 +119,12 @@ def test_bad_requests_never_reach_the_engine_and_a_running_stream_goes_on(server
     gate = threading.Event()
     server.say("a", gate, "b</s>")
     running = server.send("POST", "/v1/completions", {"prompt": "Hi", "stream": True})
-    eventually(lambda: server.link.open)
+    eventually(lambda: server.fleet.open)
     assert server.chat(logit_bias={"-1": 1}).error(400)["param"] == "logit_bias"
     assert server.complete(prompt=[1] * 513, stream=True).error(400)["param"] == "prompt"
     gate.set()
     assert server.answer(running).texts == ["a", "b"]
-    assert len(server.link.requests) == 1
+    assert len(server.fleet.requests) == 1
 
 
 def test_a_bug_fails_one_request_with_a_shaped_500(server, monkeypatch):
@@ -157,7 +157,7 @@ def test_long_prompts_wait_within_a_bound_and_stall_nobody(server, slow_tokenizi
     assert started.wait(20)
     assert "".join(server.chat(stream=True).texts) == "Hello"
     server.complete(prompt="x" * 100_000).error(429)
-    assert len(server.link.requests) == 1
+    assert len(server.fleet.requests) == 1
     finish.set()
     assert server.answer(long).status == server.complete(prompt="x" * 100_000).status == 200
 

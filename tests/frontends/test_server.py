@@ -21,16 +21,16 @@ def begin(server, **fields):
 def test_a_client_that_leaves_is_cancelled(server, eventually, caplog, stream, so_far):
     server.say(so_far)
     connection = begin(server, stream=stream)
-    eventually(lambda: server.link.open)
+    eventually(lambda: server.fleet.open)
     connection.close()
-    eventually(lambda: not server.link.open)
+    eventually(lambda: not server.fleet.open)
     assert not caplog.records
 
 
 def test_a_client_that_leaves_within_its_body_costs_nothing(server, caplog):
     server.send("POST", "/v1/completions", b"{", {"Content-Length": "10"}).close()
     assert server.complete().status == 200
-    assert len(server.link.requests) == 1
+    assert len(server.fleet.requests) == 1
     assert not caplog.records
 
 
@@ -42,10 +42,10 @@ def test_a_client_that_never_reads_is_dropped_and_one_that_waits_is_not(
     gate = threading.Event()
     server.say("a", gate, "b</s>")
     waiting = begin(server, stream=True)
-    eventually(lambda: server.link.open)
-    server.link.script = [1] * 50_000
+    eventually(lambda: server.fleet.open)
+    server.fleet.script = [1] * 50_000
     deaf = begin(server, stream=True, logprobs=20, max_tokens=90_000)
-    eventually(lambda: len(server.link.requests) == 2 and len(server.link.open) == 1)
+    eventually(lambda: len(server.fleet.requests) == 2 and len(server.fleet.open) == 1)
     assert caplog.messages == ["Dropped a client that read nothing for 0.2 s."]
     gate.set()
     assert server.answer(waiting).texts == ["a", "b"]
@@ -57,7 +57,7 @@ def test_stopping_refuses_new_requests_and_lets_running_ones_end(start_server, e
     server, gate = start_server(shutdown_timeout=600), threading.Event()
     server.say("a", gate, "b</s>")
     running = begin(server, stream=stream)
-    eventually(lambda: server.link.open)
+    eventually(lambda: server.fleet.open)
     server.stop()
     eventually(lambda: server.request("GET", "/health").status == 503)
     server.chat().error(503)
@@ -74,7 +74,7 @@ def test_requests_that_outlast_the_server_end_in_an_error(start_server, eventual
     server = start_server(shutdown_timeout=timeout)
     server.say("a")
     plain, streamed = begin(server), begin(server, stream=True)
-    eventually(lambda: len(server.link.open) == 2)
+    eventually(lambda: len(server.fleet.open) == 2)
     assert streamed.sock.recv(1, socket.MSG_PEEK)
     getattr(server, how)()
     server.answer(plain).error(503)

@@ -1,0 +1,1 @@
+"""A frontend's engines behind one object, `fleet.Fleet`, which knows nothing of HTTP."""

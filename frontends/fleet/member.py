@@ -1,0 +1,59 @@
+"""One engine of a fleet, from before it first answers."""
+
+import asyncio
+from collections.abc import Callable
+
+from ...errors import HostlessError
+from ...nic.address import Address
+from ...nic.back_off import BackOff
+from ...nic.link import FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS, EngineLink
+from .limits import context_tokens
+
+
+class Member:
+    """It dials until the engine has joined. From then on the link heals itself."""
+
+    def __init__(
+        self, address: Address, link: EngineLink, on_news: Callable[["Member"], None]
+    ) -> None:
+        """`on_news` hears of its joining, and of each new cause that keeps it out."""
+        self.address = address
+        self.link = link
+        self.joined = False  # so `link.engine` is known
+        self.failure: HostlessError | None = None  # of the last try to join
+        self._on_news = on_news
+        self._joining = asyncio.create_task(self._join())
+
+    @property
+    def only_prefills(self) -> bool:
+        offer = self.link.engine.kv
+        return offer is not None and offer.role == "prefill"
+
+    def problem(self) -> str | None:
+        """Why it cannot serve, or None if it can."""
+        if self.joined:
+            return self.link.problem()
+        return str(self.failure or "It has not answered yet.")
+
+    def misfit(self, tokens: int) -> str | None:
+        context = context_tokens(self.link.engine.limits)
+        return f"It has room for {context} tokens, not {tokens}." if tokens > context else None
+
+    async def close(self) -> None:
+        self._joining.cancel()
+        await asyncio.wait([self._joining])
+        await self.link.close()
+
+    async def _join(self) -> None:
+        back_off = BackOff(FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS)
+        while not self.joined:
+            try:
+                await self.link.open(None)
+            except HostlessError as error:
+                if str(error) != str(self.failure):
+                    self.failure = error
+                    self._on_news(self)
+                await back_off.pause()
+            else:
+                self.joined, self.failure = True, None
+                self._on_news(self)

@@ -1,0 +1,137 @@
+"""Which engines a fleet has, which model they serve, and which of them can take a request."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from ...errors import HostlessError
+from ...nic.address import Address
+from ...nic.engine_info import EngineInfo, Limits
+from ...nic.link import EngineLink, LinkDown, nobody_answered, queue_full
+from ...ringbuf.records import Request
+from .limits import FleetLimits
+from .member import Member
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 3.0  # that the others get at start-up, once one engine has joined
+
+
+class Roster:
+    model: EngineInfo  # once gathered: the name, text and fingerprint that all its engines serve
+
+    def __init__(self, new_link: Callable[[Address], EngineLink]) -> None:
+        self.members: list[Member] = []
+        self._new_link = new_link
+        self._gathered = False
+        self._news = asyncio.Event()
+
+    def add(self, address: Address) -> None:
+        """It joins whenever it answers."""
+        link = self._new_link(address)
+        if self._gathered:
+            link.expect(self.model.fingerprint)
+        self.members.append(Member(address, link, self._on_news))
+
+    async def gather(self, timeout: float) -> None:
+        """Waits for an engine and then briefly for the rest. Raises if none will have us."""
+        members = self.members
+
+        def all_heard() -> bool:
+            return all(member.joined or member.failure for member in members)
+
+        await self._until(lambda: all_heard() or any(m.joined for m in members), timeout)
+        if not any(member.joined for member in members):
+            silent = [member.address for member in members if not member.failure]
+            errors = [member.failure for member in members if member.failure]
+            errors += [nobody_answered(silent, timeout)] if silent else []
+            raise HostlessError(" ".join(dict.fromkeys(map(str, errors))))
+        await self._until(all_heard, GRACE_SECONDS)
+
+        # The commonest model, and of equals the first named, so that one stray does not decide.
+        engines = [member.link.engine for member in members if member.joined]
+        votes = Counter(engine.fingerprint.identity() for engine in engines)
+        self.model = max(engines, key=lambda engine: votes[engine.fingerprint.identity()])
+        self._gathered = True
+        for member in members:
+            member.link.expect(self.model.fingerprint)
+
+    def limits(self) -> Limits:
+        """An engine that is down counts, since a request that only it fits is not a bad one."""
+        if len(self.members) == 1:
+            return self.members[0].link.engine.limits
+        ours = [member for member in self.members if self._has_served(member)]
+        answering = [m for m in ours if not m.problem() and not m.only_prefills]
+        return FleetLimits.of(
+            [member.link.engine.limits for member in ours],
+            [member.link.engine.limits for member in answering],
+        )
+
+    def problem(self) -> str | None:
+        """Why no engine can serve, or None if one can."""
+        causes = {}
+        for member in self.members:
+            if not (cause := member.problem()):
+                return None
+            causes[member] = cause
+        return self.explain(causes)
+
+    def usable(
+        self, request: Request, spurned: Mapping[Member, str], *, with_prefill: bool
+    ) -> list[int]:
+        """The places of the members that may take it. Raises LinkDown or QueueFull for none.
+
+        `spurned` are those that have failed it, with why.
+        """
+        prompt_tokens = len(request.prompt)
+        causes: dict[Member, str] = {}
+        fit: list[int] = []
+        for place, member in enumerate(self.members):
+            cause = member.problem() or spurned.get(member)
+            if cause := cause or member.misfit(prompt_tokens + request.max_tokens):
+                causes[member] = cause
+            else:
+                fit.append(place)
+        if not fit:
+            raise LinkDown(self.explain(causes))
+        free = [place for place in fit if not self.members[place].link.full]
+        if not free:
+            raise queue_full()
+        lively = [place for place in free if not self.members[place].link.quiet] or free
+        answering = [place for place in lively if not self.members[place].only_prefills]
+        if not (answering and with_prefill):
+            return answering or lively
+        # A prefill engine that will not answer needs room for the prompt alone.
+        return answering + [
+            place
+            for place, member in enumerate(self.members)
+            if not (member.problem() or member in spurned or member.misfit(prompt_tokens))
+            and member.only_prefills
+            and not (member.link.full or member.link.quiet)
+        ]
+
+    def explain(self, causes: Mapping[Member, str], verdict: str = "No engine can serve.") -> str:
+        if len(self.members) == 1:
+            return " ".join(causes.values())
+        return " ".join([verdict, *(f"{m.address}: {cause}" for m, cause in causes.items())])
+
+    async def close(self) -> None:
+        await asyncio.gather(*(member.close() for member in self.members))
+
+    def _has_served(self, member: Member) -> bool:
+        ours = self.model.fingerprint.identity()
+        return member.joined and member.link.engine.fingerprint.identity() == ours
+
+    def _on_news(self, member: Member) -> None:
+        self._news.set()
+        if member.failure and len(self.members) > 1:  # a lone engine's failure is raised
+            log.warning("Not using %s for now: %s", member.address, member.failure.one_line())
+
+    async def _until(self, condition: Callable[[], bool], seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    self._news.clear()
+                    await self._news.wait()
