@@ -44,6 +44,7 @@ add_executable(cases
   fabric_cases.cpp
   mover_cases.cpp
   prefix_cache_cases.cpp
+  pull_cases.cpp
   scheduling_cases.cpp
   tcp_cases.cpp
   thread_cases.cpp)

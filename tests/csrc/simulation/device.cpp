@@ -1,7 +1,6 @@
 #include "simulation/device.h"
 
 #include <atomic>
-#include <list>
 
 #include "check.h"
 #include "simulation/thread_team.h"
@@ -24,7 +23,7 @@ class TeamDevice final : public Device {
   explicit TeamDevice(Arguments... arguments) : team_(arguments...) {}
 
   void* allocate(uint64_t bytes) override {
-    return memory_.emplace_back(ceil_div<uint64_t>(bytes, kWordBytes)).data();
+    return memory_.emplace_back(calloc(bytes, 1), free).get();  // most of it is never touched
   }
 
   void start(const HlSchedulerConfig& config, const SchedulerMemory& memory,
@@ -55,7 +54,7 @@ class TeamDevice final : public Device {
   const State& state() const override { return state_; }
 
  private:
-  std::list<std::vector<uint64_t>> memory_;
+  std::vector<std::unique_ptr<void, void (*)(void*)>> memory_;
   State state_;
   Team team_;
 };

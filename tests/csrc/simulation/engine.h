@@ -10,6 +10,7 @@
 #include "simulation/device.h"
 #include "simulation/fake_model.h"
 #include "simulation/invariants.h"
+#include "simulation/kv_audit.h"
 #include "simulation/situations.h"
 
 namespace hl::test {
@@ -22,12 +23,15 @@ struct Lease {
 
 class Engine {
  public:
-  Engine(const HlSchedulerConfig& settings, std::unique_ptr<Device> device)
+  // With a `truth` it is on the KV fabric, and may be sent only jobs that the truth has learned.
+  Engine(const HlSchedulerConfig& settings, std::unique_ptr<Device> device,
+         const Truth* truth = nullptr, uint32_t kv_words = 1)
       : config(settings),
         device_(std::move(device)),
-        memory_(allocate_memory()),
-        model_(config.blocks),
+        memory_(allocate_memory(truth != nullptr)),
+        model_(config.blocks, kv_words),
         observer_(std::make_unique<MemoryEndpoint>(regions(memory_.slots[0])), config.slot, 0) {
+    if (truth) audit_.emplace(*truth, memory_, pool(), config.blocks);
     device_->start(config, memory_, 0);
   }
 
@@ -79,11 +83,23 @@ class Engine {
 
   const State& state() const { return device_->state(); }
 
-  // A digest of every batch, status page and block log entry so far.
+  const SchedulerMemory& memory() const { return memory_; }
+  HlRegion pool() { return model_.pool(); }
+  uint64_t block_bytes() { return pool().bytes / config.blocks; }
+  HlDirectoryLayout layout() const { return directory_layout(config.blocks, config.blocks); }
+
+  // What another node's mover may read.
+  std::vector<HlRegion> holdings() {
+    return {{reinterpret_cast<uint8_t*>(memory_.directory), layout().bytes, false},
+            {reinterpret_cast<uint8_t*>(memory_.status), sizeof(HlStatusRegion), false},
+            {pool().base, pool().bytes, false}};
+  }
+
+  // A digest of every batch, status page, load page and block log entry so far.
   uint64_t decisions() const { return decisions_; }
 
  private:
-  SchedulerMemory allocate_memory() {
+  SchedulerMemory allocate_memory(bool on_kv_fabric) {
     SchedulerMemory memory{};
     memory.workspace = device_->allocate(workspace_bytes(config));
     memory.control = static_cast<HlControl*>(device_->allocate(sizeof(HlControl)));
@@ -92,6 +108,10 @@ class Engine {
       memory.slots[i] = device_->allocate(slot_bytes(config.slot));
       memory.device_slots[i] = device_->allocate(slot_bytes(config.slot));
     }
+    if (!on_kv_fabric) return memory;
+    memory.directory = static_cast<HlDirectoryHead*>(device_->allocate(layout().bytes));
+    memory.pulls = static_cast<HlPullPage*>(device_->allocate(sizeof(HlPullPage)));
+    memory.contents = static_cast<HlContentsLog*>(device_->allocate(sizeof(HlContentsLog)));
     return memory;
   }
 
@@ -122,6 +142,9 @@ class Engine {
     CHECK_EQ(status.free_blocks, pool.available());
     CHECK_EQ(status.cached_blocks, logged_.size());
     for (const auto& [low, high] : logged_) CHECK(pool.find({low, high}) != kNone);
+    if (!audit_) return;
+    audit_->check(state());
+    note(memory_.directory->load.checksum);
   }
 
   void follow_log() {
@@ -130,6 +153,7 @@ class Engine {
     note(entry.checksum);
     const std::pair name{entry.name.low, entry.name.high};
     CHECK(entry.change == HL_BLOCK_STORED ? logged_.insert(name).second : logged_.erase(name) == 1);
+    if (audit_ && entry.change == HL_BLOCK_STORED) audit_->check_contents(log_tail_, entry.name);
     reached.evicted += entry.change == HL_BLOCK_REMOVED;
   }
 
@@ -138,6 +162,7 @@ class Engine {
   HlControl& control_ = *memory_.control;
   uint64_t last_epoch_ = 1;
   FakeModel model_;
+  std::optional<KvAudit> audit_;
 
   Channel observer_;
   uint64_t log_tail_ = 0, decisions_ = 0;

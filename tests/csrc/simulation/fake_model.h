@@ -39,7 +39,13 @@ struct Sampler {
 
 class FakeModel {
  public:
-  explicit FakeModel(uint32_t blocks) : kv_(blocks * HL_BLOCK_TOKENS) {}
+  // A token's KV is one value, `kv_words` times over.
+  FakeModel(uint32_t blocks, uint32_t kv_words)
+      : kv_words_(kv_words), kv_(blocks * HL_BLOCK_TOKENS * kv_words) {}
+
+  HlRegion pool() {
+    return {reinterpret_cast<uint8_t*>(kv_.data()), kv_.size() * kWordBytes, true};
+  }
 
   void run(const State& s) {
     contexts_.resize(s.batch.tokens);
@@ -49,7 +55,7 @@ class FakeModel {
 
  private:
   uint64_t& slot(uint32_t block, uint32_t position) {
-    return kv_.at(size_t(block) * HL_BLOCK_TOKENS + position % HL_BLOCK_TOKENS);
+    return kv_.at((size_t(block) * HL_BLOCK_TOKENS + position % HL_BLOCK_TOKENS) * kv_words_);
   }
 
   void forward(const State& s, uint32_t sequence) {
@@ -62,7 +68,8 @@ class FakeModel {
     for (uint32_t position = 0; position < batch.position[first]; position++) attend(position);
     for (uint32_t token = first; token < first + batch.token_count[sequence]; token++) {
       const uint32_t position = batch.position[token];
-      slot(batch.kv_block[token], position) = kv_of(context, batch.token_id[token], position);
+      std::fill_n(&slot(batch.kv_block[token], position), kv_words_,
+                  kv_of(context, batch.token_id[token], position));
       attend(position);
       contexts_[token] = context;
     }
@@ -82,6 +89,7 @@ class FakeModel {
     }
   }
 
+  const uint32_t kv_words_;
   std::vector<uint64_t> kv_, contexts_;
 };
 
@@ -116,5 +124,18 @@ struct Reference {
     }
   }
 };
+
+// For a job whose connection is gone: ends it, or says that it has to be sent again. One whose last
+// token arrived without its final event has nothing left to ask for.
+inline bool outlives_its_connection(Job& job, uint32_t vocab_size) {
+  const Reference reference(job, vocab_size);
+  if (job.cancelled) {
+    job.reason = HL_END_CANCELLED;
+  } else if (reference.reason != HL_END_NOT_FINITE && !job.generated.empty() &&
+             job.known_tokens() == reference.tokens) {
+    job.reason = reference.reason;
+  }
+  return job.reason == 0;
+}
 
 }  // namespace hl::test

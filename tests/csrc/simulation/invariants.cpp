@@ -25,7 +25,34 @@ class Census {
   std::vector<uint8_t> seen_;
 };
 
+// Returns the blocks that the mover may write to.
+Census check_pulls(const State& s) {
+  const Pulls& pulls = s.pulls;
+  Census reserved(s.config.blocks);
+  uint32_t busy = 0, blocks = 0;
+  for (uint32_t index = 0; index < HL_MAX_PULLS; index++) {
+    const Pull& pull = pulls.all[index];
+    if (pull.count == 0) continue;
+    busy++;
+    if (pull.seat != kNone) CHECK_EQ(s.seats.pull[pull.seat], index);
+    for (uint32_t i = pull.landed; i < pull.count; i++, blocks++) {
+      const uint32_t block = pulls.blocks[index][i];
+      reserved.count(block);
+      CHECK(!s.pool.named[block]);
+      CHECK_EQ(s.pool.references[block], 1 + (pull.seat != kNone));
+      if (pull.seat == kNone) continue;
+      const uint32_t place = s.seats.published_blocks[pull.seat] + i - pull.landed;
+      CHECK(place < s.seats.awaited_blocks[pull.seat] && s.seats.blocks[pull.seat][place] == block);
+    }
+  }
+  CHECK_EQ(pulls.busy, busy);
+  CHECK_EQ(pulls.reserved_blocks, blocks);
+  CHECK(blocks <= s.config.most_reserved_blocks);
+  return reserved;
+}
+
 std::vector<uint32_t> count_holders(const State& s) {
+  const Census reserved = check_pulls(s);
   std::vector<uint32_t> holders(s.config.blocks);
   for (uint32_t age = 0; age < s.seats.count; age++) {
     const uint32_t seat = s.seats.by_age[age];
@@ -36,9 +63,11 @@ std::vector<uint32_t> count_holders(const State& s) {
       const bool cached = s.config.prefix_caching && i < s.seats.computed[seat] / HL_BLOCK_TOKENS;
       CHECK_EQ(s.pool.named[block], cached);
       CHECK(cached ? same(s.pool.names[block], s.seats.names[seat][i])
-                   : s.pool.references[block] == 1);
+                   : s.pool.references[block] == 1u + reserved.has(block));
+      if (reserved.has(block)) CHECK(s.seats.pull[seat] != kNone);
     }
   }
+  for (uint32_t block = 0; block < s.config.blocks; block++) holders[block] += reserved.has(block);
   return holders;
 }
 
@@ -76,6 +105,7 @@ void check_seats(const State& s) {
     const Entry& entry =
         s.inbox.entries[s.inbox.id_of(seats.connection[seat], seats.handle[seat].index)];
     CHECK(entry.stage == Stage::kSeated && entry.seat == seat);
+    if (seats.pull[seat] != kNone) CHECK_EQ(s.pulls.all[seats.pull[seat]].seat, seat);
     if (age > 0 && seats.resident(seat)) CHECK(seats.resident(seats.by_age[age - 1]));
   }
   for (uint32_t i = 0; i < s.config.seats - seats.count; i++) census.count(seats.vacant[i]);
@@ -118,6 +148,7 @@ Census check_sequences(const State& s) {
     const uint32_t seat = batch.seat[i], count = batch.token_count[i];
     planned.count(seat);
     CHECK(s.connections[s.seats.connection[seat]].open() && !s.paused(seat));
+    CHECK(!s.seats.awaits(seat));
     CHECK(count > 0 && count <= (i < batch.decodes ? 1 : s.seats.uncomputed(seat)));
     CHECK_EQ(s.seats.block_count[seat], s.seats.blocks_needed(seat));
     CHECK(batch.first_token[i] == tokens && batch.first_row[i] == rows);
@@ -142,25 +173,29 @@ void check_ownership(const State& s) {
 
 void check_batch(const State& s) {
   const Census planned = check_sequences(s);
-  bool oldest = true;
+  bool oldest = true, awaited = false;
   for (uint32_t age = 0; age < s.seats.count; age++) {
     const uint32_t seat = s.seats.by_age[age];
     reached.ran_beside_paused += s.paused(seat) && s.batch.tokens > 0;
+    const bool awaits = s.seats.resident(seat) && s.seats.awaits(seat);
+    if (awaits) CHECK(s.pulls.busy > 0);  // or no clock would run for it
+    awaited |= awaits;
     if (s.paused(seat)) continue;
     const bool streaming = s.seats.resident(seat) && s.seats.uncomputed(seat) == 1 &&
                            s.seats.computed[seat] % HL_BLOCK_TOKENS;  // so not just from the cache
-    if (oldest || streaming) CHECK(planned.has(seat));
+    if ((oldest && !awaits) || streaming) CHECK(planned.has(seat));
     oldest = false;
   }
   for (uint32_t index = 0; index < s.config.connections; index++) {
     if (s.inbox.shares[index].waiting.size == 0 || s.connections[index].paused) continue;
-    CHECK(s.batch.tokens > 0);
+    CHECK(s.batch.tokens > 0 || awaited);
     reached.seats_full += s.seats.count == s.config.seats;
   }
 }
 
 void check_all_free(const State& s) {
   CHECK_EQ(s.seats.count, 0);
+  CHECK_EQ(s.pulls.busy, 0);
   CHECK_EQ(s.pool.available(), s.config.blocks);
   for (uint32_t index = 0; index < s.config.connections; index++) {
     CHECK_EQ(s.connections[index].live_requests, 0);

@@ -22,6 +22,7 @@ struct Job {
   HlSampling sampling{};
   Tokens stop_ids;
   std::vector<HlBias> biases;
+  HlKvSource source{};
   void (*spoil)(HlRequest&) = nullptr;
   uint32_t refusal = 0;  // the reason for which the device has to refuse it
 
@@ -90,6 +91,7 @@ inline std::vector<Record> encode(const Job& job, HlHandle handle,
   request.score_from = job.scores_prompt && job.scored + 1 < job.prompt.size() ? job.scored + 1 : 0;
   request.stop_id_count = uint32_t(job.stop_ids.size());
   request.bias_count = uint32_t(job.biases.size());
+  request.kv_source = job.source;
   if (job.spoil) job.spoil(request);
 
   std::vector<Record> records{make_record(HL_RECORD_REQUEST, request)};

@@ -5,6 +5,7 @@
 // of its decisions once it has passed. Then prints how often each situation was reached.
 #include <cinttypes>
 
+#include "simulation/kv_simulation.h"
 #include "simulation/simulation.h"
 #ifdef HL_ON_GPU
 #include "simulation/gpu_device.h"
@@ -27,11 +28,19 @@ int main(int argc, char** argv) {
   for (uint64_t seed = first; seed < first + seeds; seed++) {
     printf("seed %" PRIu64, seed);
     fflush(stdout);
+    if (seed >= kFirstKvSeed) {
+      printf(" %016" PRIx64 "\n", KvSimulation(seed, new_device).run());
+      continue;
+    }
     Simulation simulation(seed, new_device());
     printf(" %016" PRIx64 "\n", simulation.run());
     most_decodes = hl::greater(most_decodes, simulation.most_decodes());
   }
 #define HL_PRINT(name) printf("reached " #name " %" PRIu64 "\n", reached.name);
+  if (first >= kFirstKvSeed) {
+    HL_FOR_EACH_KV_SITUATION(HL_PRINT)
+    return 0;
+  }
   HL_FOR_EACH_SITUATION(HL_PRINT)
   printf("most decodes in a step %" PRIu32 "\n", most_decodes);
 }

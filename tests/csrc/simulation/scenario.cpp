@@ -10,7 +10,7 @@ uint32_t power_of_two_from(uint64_t least) {
 }
 
 uint32_t longest_request(const HlSchedulerConfig& config) {
-  return lesser(config.max_length, config.blocks * HL_BLOCK_TOKENS);
+  return lesser(config.max_length, (config.blocks - config.most_reserved_blocks) * HL_BLOCK_TOKENS);
 }
 
 constexpr uint32_t kMostStopIds = 3, kMostBiases = 150;
@@ -112,6 +112,25 @@ HlSchedulerConfig draw_crowded_config(Random& random) {
   return config;
 }
 
+NodeShape draw_node_shape(Random& random) {
+  HlSchedulerConfig config = draw_config(random);
+  config.connections = 1;
+  config.token_budget = config.seats + random.among({16, 40, 300});
+  config.min_chunk = random.among({5, 16, 40});
+  config.max_length = random.among({70, 100, 200});
+  config.most_reserved_blocks = random.among({1, 3, 6, 12});
+  const uint32_t most_blocks = 2 * config.max_length / HL_BLOCK_TOKENS;
+  config.blocks = config.most_reserved_blocks + random.between(3, most_blocks);
+  config.prefix_caching = !random.one_in(30);
+  config.pull_timeout_ns = random.among({5, 30, 60}) * kMillisecond;
+  config.slot = draw_shape(random, config);
+  const uint32_t kv_words = random.among({1, 1, 1, 12});  // only large blocks are striped
+  const uint64_t mover_timeout_ns = config.pull_timeout_ns * random.among({1, 1, 3});
+  const uint32_t round_blocks = random.among({1, 3, 64});
+  return {config, kv_words, mover_timeout_ns,
+          round_blocks * kv_words * HL_BLOCK_TOKENS * kWordBytes};
+}
+
 uint32_t largest_part(const HlSlotShape& shape) {
   const uint64_t room =
       shape.command_ring_bytes - shape.request_credits * sizeof(HlCancel) - sizeof(HlPayload);
@@ -133,6 +152,19 @@ Job draw_job(Random& random, const HlSchedulerConfig& config, const Job* earlier
   job.biases.resize(random.among({0, 0, 0, 0, 1, kMostBiases}));
   for (HlBias& bias : job.biases) bias = {random.below(config.vocab_size), -1.5f};
   if (random.one_in(10)) spoil(random, config, job);
+  return job;
+}
+
+Job draw_kv_job(Random& random, const HlSchedulerConfig& config, const Job* earlier) {
+  if (random.one_in(4)) return draw_job(random, config, earlier);
+  Job job;
+  job.tenant = {1, 7};
+  if (earlier && !earlier->refusal && !random.one_in(3)) job.prompt = earlier->known_tokens();
+  const uint32_t longest = longest_request(config);
+  const uint32_t length = random.between(longest / 2, longest);
+  while (job.prompt.size() < length) job.prompt.push_back(random.below(config.vocab_size));
+  job.prompt.resize(length);
+  job.max_tokens = lesser(longest - length, random.among({1, 1, 3, 20}));
   return job;
 }
 

@@ -169,19 +169,10 @@ bool Simulation::act(Link& rogue) {
   return stormy_ && !rogue.closed();
 }
 
-// They go on from another connection, as after a failover. A job whose last token arrived without
-// its final event has nothing left to ask for.
+// They go on from another connection, as after a failover.
 void Simulation::take_back_jobs(const Peer& peer) {
   for (Job* job : peer.frontend.jobs()) {
-    const Reference reference(*job, engine_.config.vocab_size);
-    if (job->cancelled) {
-      job->reason = HL_END_CANCELLED;
-    } else if (reference.reason != HL_END_NOT_FINITE && !job->generated.empty() &&
-               job->known_tokens() == reference.tokens) {
-      job->reason = reference.reason;
-    } else {
-      unassigned_.push_back(job);
-    }
+    if (outlives_its_connection(*job, engine_.config.vocab_size)) unassigned_.push_back(job);
   }
 }
 

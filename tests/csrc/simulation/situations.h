@@ -14,6 +14,17 @@
   X(device_stalled) X(torn_counter) X(torn_record) X(device_retried) X(frontend_retried) \
   X(closed_silent) X(closed_corrupt) X(closed_misused) X(revoked) X(slot_reused) \
   X(nonsense_answered)
+
+// Those that take several engines.
+#define HL_FOR_EACH_KV_SITUATION(X) \
+  X(block_pulled) X(followed_to_the_end) X(landed_in_part) X(next_instalment) X(several_pulls) \
+  X(ran_beside_pull) X(pulled_a_twin) X(took_anothers_block) X(waited_for_anothers_pull) \
+  X(waited_for_room) X(gave_up_unserved) X(pull_missed) X(pull_abandoned) X(block_rejected) \
+  X(cancelled_in_pull) X(preempted_in_pull) X(landed_after_withdrawal) \
+  X(source_unknown) X(source_overstated) X(source_restarted) X(source_dropped) X(source_crashed) \
+  X(destination_crashed) X(mover_stalled) X(ended_beside_frozen_mover) X(read_overtook) \
+  X(block_read_in_pieces) X(blocks_merged) X(read_on_several_ports) X(flushed) \
+  X(cut_while_reading) X(closed_while_reading)
 // clang-format on
 
 namespace hl::test {
@@ -21,6 +32,7 @@ namespace hl::test {
 struct Situations {
 #define HL_COUNTER(name) uint64_t name = 0;
   HL_FOR_EACH_SITUATION(HL_COUNTER)
+  HL_FOR_EACH_KV_SITUATION(HL_COUNTER)
 #undef HL_COUNTER
 };
 
