@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ..errors import HostlessError
 from . import signals, streams
 
-SERVERS = ("serve", "engine", "frontend")
+SERVERS = ("serve", "engine", "frontend", "pool")
 # With less, some libraries abort as they load, and do not say why.
 LEAST_ADDRESS_SPACE = 512 * 2**20
 

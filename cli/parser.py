@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from ..errors import HostlessError
-from . import bench, doctor, engine, frontend, gpu_check, serve, testbed, tune
+from . import bench, doctor, engine, frontend, gpu_check, pool, serve, testbed, tune
 
 COMMANDS = {
     "serve": serve,
     "engine": engine,
     "frontend": frontend,
+    "pool": pool,
     "bench": bench,
     "doctor": doctor,
     "gpu-check": gpu_check,

@@ -173,3 +173,14 @@ class Frontend(HasUrl):
     def __init__(self, engine, *flags, **options):
         address = getattr(engine, "address", engine)
         super().__init__("frontend", "--engine", address, "--port", 0, *flags, **options)
+
+
+class Pool(Command):
+    ready = re.compile(r"Pool ready at (\S+)\n")
+
+    def __init__(self, *flags, **options):
+        super().__init__("pool", "--listen", "127.0.0.1:0", *flags, **options)
+
+    @property
+    def address(self):
+        return self._announced
