@@ -1,0 +1,116 @@
+"""Which nodes hold which block names, in bounded memory. It is a hint."""
+
+from typing import Any
+
+import numpy as np
+
+from .vectors import Integers
+
+WAYS = 8
+FEWEST_SLOTS = 1 << 16
+MOST_SLOTS = 1 << 22  # of 8 bytes, and 8 more for each 64 nodes
+SLOTS_PER_NAME = 4
+_WORD_BITS = 64
+
+
+class Holders:
+    """A set-associative table from half of a name to a bit for each node.
+
+    A name that finds its bucket full is left out. That costs little: nodes evict tails before
+    heads, so the last name that a node is known to hold stands for all those before it.
+    """
+
+    def __init__(self) -> None:
+        self._keys = np.zeros(FEWEST_SLOTS, np.uint64)  # 0: vacant
+        self._bits = np.zeros((1, FEWEST_SLOTS), np.uint64)
+        self._entries: dict[int, int] = {}
+
+    @property
+    def has_nodes(self) -> bool:
+        return bool(self._entries)
+
+    @property
+    def bytes_used(self) -> int:
+        return self._keys.nbytes + self._bits.nbytes
+
+    def admit(self, node: int, entries: int) -> None:
+        """Makes room for a node, which holds nothing yet."""
+        self.forget(node)
+        self._entries[node] = entries
+        wanted = min(SLOTS_PER_NAME * sum(self._entries.values()), MOST_SLOTS)
+        slots = max(1 << (wanted - 1).bit_length(), len(self._keys))
+        words = max(node // _WORD_BITS + 1, len(self._bits))
+        if (words, slots) != self._bits.shape:
+            self._grow(words, slots)
+
+    def forget(self, node: int) -> None:
+        if self._entries.pop(node, None) is not None:
+            word, bit = _place(node)
+            self._clear(node, np.flatnonzero((self._bits[word] & bit) != 0))
+
+    def add(self, node: int, names: bytes) -> None:
+        word, bit = _place(node)
+        keys = _keys_of(names)
+        # Of the new keys that claim one slot, one wins. The others try again.
+        while len(keys):
+            found, slots = self._find(keys)
+            self._bits[word, slots] |= bit
+            keys = np.delete(keys, found)
+            buckets = self._buckets(keys)
+            vacant = self._keys.reshape(-1, WAYS)[buckets] == 0
+            fits = vacant.any(axis=1)
+            keys = keys[fits]
+            self._keys[(buckets * WAYS + vacant.argmax(axis=1))[fits]] = keys
+
+    def remove(self, node: int, names: bytes) -> None:
+        self._clear(node, self._find(_keys_of(names))[1])
+
+    def depths(self, names: bytes, nodes: int) -> Integers:
+        """For each of that many nodes, the length of the chain up to the last name it holds."""
+        depths = np.zeros(max(nodes, len(self._bits) * _WORD_BITS), np.intp)
+        found, slots = self._find(_keys_of(names))
+        if len(found):
+            # From the tail, so a node's bit first appears at its last name.
+            seen = np.bitwise_or.accumulate(self._bits.take(slots[::-1], axis=1), axis=1)
+            fresh = seen.copy()
+            fresh[:, 1:] ^= seen[:, :-1]
+            steps = fresh.any(axis=0).nonzero()[0]
+            bits = np.unpackbits(fresh.T[steps].ravel().view(np.uint8), bitorder="little")
+            step, node = np.divmod(bits.view(bool).nonzero()[0], len(self._bits) * _WORD_BITS)
+            depths[node] = (found[::-1][steps] + 1)[step]
+        return depths[:nodes]
+
+    def _buckets(self, keys: Any) -> Any:
+        return keys.view(np.int64) & (len(self._keys) // WAYS - 1)
+
+    def _find(self, keys: Any) -> tuple[Any, Any]:
+        """The indexes of the keys that are in the table, and their slots."""
+        buckets = self._buckets(keys)
+        rows = self._keys.reshape(-1, WAYS).take(buckets, axis=0)
+        matches = (rows.ravel() == keys.repeat(WAYS)).nonzero()[0]
+        found = matches // WAYS
+        return found, (buckets[found] - found) * WAYS + matches
+
+    def _clear(self, node: int, slots: Any) -> None:
+        word, bit = _place(node)
+        self._bits[word, slots] &= ~bit
+        self._keys[slots[~self._bits[:, slots].any(axis=0)]] = 0
+
+    def _grow(self, words: int, slots: int) -> None:
+        """A bucket only splits, so each key can keep its way."""
+        old = np.flatnonzero(self._keys != 0)
+        keys, bits = self._keys[old], self._bits[:, old]
+        self._keys = np.zeros(slots, np.uint64)
+        self._bits = np.zeros((words, slots), np.uint64)
+        new = self._buckets(keys) * WAYS + old % WAYS
+        self._keys[new] = keys
+        self._bits[: len(bits), new] = bits
+
+
+def _keys_of(names: bytes) -> Any:
+    """A name is a keyed hash, so any of its bits will do. One is set, to tell it from vacancy."""
+    return np.frombuffer(names, np.uint64)[::2] | np.uint64(1 << 63)
+
+
+def _place(node: int) -> tuple[int, np.uint64]:
+    return node // _WORD_BITS, np.uint64(1 << node % _WORD_BITS)
