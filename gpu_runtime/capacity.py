@@ -8,6 +8,7 @@ from ..errors import HostlessError
 from ..ringbuf.records import BLOCK_TOKENS
 from ..ringbuf.slot_shape import SlotShape
 from .options import DEFAULT_BATCHED_TOKENS, DEFAULT_SEQUENCES, EngineOptions
+from .roles import without_pulls
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,9 @@ def decide_capacity(
         wanted = min(max(DEFAULT_KV_BYTES // block_bytes, context), capacity.seats * context)
         blocks = min(wanted, spare // 2 // block_bytes, MOST_KV_TOKENS // BLOCK_TOKENS)
     capacity = with_blocks(capacity, blocks)
-    return with_pulls(capacity, spare // block_bytes) if options.shares_blocks else capacity
+    if options.shares_blocks:
+        capacity = with_pulls(options, capacity, spare // block_bytes)
+    return capacity
 
 
 def with_blocks(capacity: Capacity, blocks: int) -> Capacity:
@@ -97,7 +100,7 @@ def with_blocks(capacity: Capacity, blocks: int) -> Capacity:
     return capacity
 
 
-def with_pulls(capacity: Capacity, most_blocks: int) -> Capacity:
+def with_pulls(options: EngineOptions, capacity: Capacity, most_blocks: int) -> Capacity:
     """Sets the cap on reserved blocks from those that the longest request does not need.
 
     Where they are too few, the pool grows, as far as `most_blocks`. So the same requests fit.
@@ -106,6 +109,12 @@ def with_pulls(capacity: Capacity, most_blocks: int) -> Capacity:
     least = min(max(capacity.blocks // 8, 1), lib.HL_PULL_BLOCKS)
     grown = min(longest + least, most_blocks, MOST_KV_TOKENS // BLOCK_TOKENS)
     blocks = max(capacity.blocks, grown)
+    if blocks == longest:
+        without_pulls(
+            options,
+            "there is no memory for a block beside the longest request's; "
+            f"lower --max-model-len to {(longest - least) * BLOCK_TOKENS}",
+        )
     # A frozen mover keeps this many, so it is no more than is of use.
     ample = max(longest, blocks // 4)
     return replace(capacity, blocks=blocks, most_reserved_blocks=min(blocks - longest, ample))

@@ -1,11 +1,12 @@
 """Brings an engine up: the model loaded, the memory laid out and the device running."""
 
 import logging
+import secrets
 import select
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from ..errors import HostlessError
@@ -13,6 +14,8 @@ from ..kvfabric.block_names import BlockNames
 from ..kvfabric.events import KvEvents
 from ..nic.cluster_key import ClusterKey
 from ..nic.engine_info import EngineInfo, Fingerprint, Limits
+from ..nic.fabric_options import FabricOptions
+from ..nic.kv_offer import KvOffer
 from ..nic.listeners import EngineFabrics
 from ..ringbuf.slot_shape import SlotShape
 from .capacity import Capacity
@@ -23,12 +26,15 @@ from .engine_memory import EngineMemory
 from .machine import usable_cores
 from .models.load import Model, load_model
 from .options import EngineOptions
+from .peering import Peering, peering
+from .roles import without_copies
 from .scheduler_config import CONNECTIONS, Pace, scheduler_config
 
 log = logging.getLogger(__name__)
 
 START_SECONDS = 120.0
 START_POLL_SECONDS = 0.002
+NO_PEERS = Peering()
 
 
 class RunningDevice(Protocol):
@@ -48,6 +54,7 @@ class Device(Protocol):
     """Its methods are called in this order, each once."""
 
     pace: Pace
+    block_bytes: int
     medium: str  # as KV events name it
     kv_layout: str
     kv_settings: dict[str, str]
@@ -69,6 +76,7 @@ class Engine:
     slot: SlotShape
     memory: EngineMemory
     device: RunningDevice
+    peering: Peering = NO_PEERS
 
     def stop(self) -> None:
         """Returns when the device has exited. It may be called again."""
@@ -85,6 +93,8 @@ def start_engine(
     fabrics: EngineFabrics | None = None,
 ) -> Iterator[Engine]:
     """Loads the model that `options` names, unless it is given one."""
+    if options.role and not options.enable_prefix_caching:
+        without_copies(options, "prefix caching is off; leave out --no-enable-prefix-caching")
     with ExitStack() as stack:
         # First, so that an address or a device is refused before the model is downloaded.
         events = None
@@ -116,6 +126,22 @@ def start_engine(
         engine = Engine(info, slot, memory, process)
         stack.callback(engine.stop)
         _await_first_status(memory, process)
+        if options.role:
+            serves = options.shares_blocks and memory.kv_pool is not None
+            offer = KvOffer(
+                node=1 + secrets.randbelow(2**32 - 1),
+                role=options.role,
+                fingerprint=fingerprint,
+                block_bytes=device.block_bytes,
+                blocks=capacity.blocks,
+                entries=capacity.blocks,
+                serves=serves,
+                pulls=serves and memory.pulls is not None,
+                attention_parity=config.attention_parity,
+            )
+            fabric = fabrics.options if fabrics else FabricOptions(fabric="shm")
+            peers = stack.enter_context(peering(offer, memory, key, fabric, options.pull_timeout))
+            engine = replace(engine, peering=peers)
         log.info(
             "Device: %s. Context: %d tokens. KV cache: %d tokens",
             device.description,

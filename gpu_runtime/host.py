@@ -1,4 +1,4 @@
-"""The host's whole job once the device runs: let frontends in and out. No request passes here."""
+"""The host's whole job once the device runs: let peers in and out. No request passes here."""
 
 import logging
 import time
@@ -28,7 +28,15 @@ def host(
     readable and the running requests have ended or `shutdown_timeout` has passed.
     """
     fabrics = fabrics or EngineFabrics(FabricOptions(fabric="shm"), handshakes.address.host)
-    with closing(Listeners(fabrics, engine.memory, engine.info, engine.slot)) as listeners:
+    listeners = Listeners(
+        fabrics,
+        engine.memory,
+        engine.info,
+        engine.slot,
+        engine.peering.holdings,
+        engine.peering.sources,
+    )
+    with closing(listeners):
 
         def attend(watched: list[int], seconds: float | None) -> bool:
             poller = zmq.Poller()

@@ -1,7 +1,6 @@
 """Whether the CUDA device can run here, and where its rings would lie."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from ...errors import HostlessError
@@ -42,12 +41,8 @@ def _check_gpudirect(gpu: "Gpu", options: FabricOptions) -> Finding:
         port = None
     if port is None:
         return Finding("gpudirect", Verdict.OK, f"{IN_HOST_MEMORY}, since no RDMA port is in use")
-    page = gpudirect.whole_pages(gpu.allocate(2 * gpudirect.GPU_PAGE))
     try:
-        with ExitStack() as exports:
-            memory = gpudirect.offer_to_nic(
-                gpu, port, page, gpudirect.GPU_PAGE, exports, writable=True
-            )
+        memory = gpudirect.try_a_page(gpu, port)
     except gpudirect.NoGpuDirect as reason:
         text = f"{IN_HOST_MEMORY}: {reason}"
         return Finding.from_error("gpudirect", Verdict.WARNING, text, "use a data-centre GPU")

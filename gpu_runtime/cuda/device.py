@@ -13,16 +13,17 @@ from ...errors import HostlessError
 from ...kernels.step import block_elements
 from ...nic.listeners import EngineFabrics
 from ...ringbuf.records import BLOCK_TOKENS
-from ..capacity import Capacity, with_blocks, without_blocks
+from ..capacity import Capacity, with_blocks, with_pulls, without_blocks
 from ..engine_memory import EngineMemory
 from ..models.load import Model
 from ..options import EngineOptions
+from ..roles import without_copies
 from ..scheduler_config import CONNECTIONS, Pace, scheduler_config
 from .driver import Gpu
 from .functions import Functions
-from .gpudirect import GPU_PAGE, whole_pages
+from .gpudirect import GPU_PAGE, NoGpuDirect, try_a_page, whole_pages
 from .loops import RunningLoop, SchedulerMemory, choose_loop, scheduler_bytes, start_loop
-from .memory_plan import Card, Needs, plan_blocks
+from .memory_plan import Card, Needs, most_blocks, plan_blocks
 from .ring_memory import RingMemory, device_bytes
 from .steps import Addresses, Area, Steps
 from .weights import WeightLayout
@@ -65,6 +66,7 @@ class CudaDevice:
 
     def __init__(self, model: Model, gpu: Gpu, loop: str, fabrics: EngineFabrics | None) -> None:
         self._model, self._gpu, self._loop, self._fabrics = model, gpu, loop, fabrics
+        self._port = fabrics.rdma_port if fabrics else None
         self._stack = ExitStack()
         self._weights = WeightLayout(model.program, model.weights)
         chip, dtype = gpu.chip, self._weights.dtype
@@ -72,14 +74,18 @@ class CudaDevice:
             chip = replace(chip, multiprocessors=max(1, chip.multiprocessors - 1))
         self._steps = Steps(model, self._weights, chip)
         elements = block_elements(model.program.layers, model.program.heads)
-        self._block_bytes = elements * dtype.itemsize
+        self.block_bytes = elements * dtype.itemsize
         name = dtype.name.lower()
-        self.kv_layout = f"cuda, {name}, {BLOCK_TOKENS} tokens in {self._block_bytes} bytes"
+        self.kv_layout = f"cuda, {name}, {BLOCK_TOKENS} tokens in {self.block_bytes} bytes"
         self.kv_settings = {"device": "cuda", "KV dtype": name, "block size": str(BLOCK_TOKENS)}
         self.description = f"{chip.name} (sm_{chip.capability}, {name}), {loop} loop"
 
     def plan(self, options: EngineOptions) -> Capacity:
-        model = self._model
+        model, self._options = self._model, options
+        self._shares_blocks = options.shares_blocks
+        if self._shares_blocks:
+            with self._unless_out_of_reach():
+                try_a_page(self._gpu, self._port)
         card = Card(self._gpu.chip.name, *self._gpu.memory_info())
         capacity = without_blocks(options, model.max_positions, card.batched_tokens)
         config = scheduler_config(options, capacity, model.program, model.vocab_size, self.pace)
@@ -89,17 +95,18 @@ class CudaDevice:
             return scheduler_bytes(config)
 
         self._area_bytes = self._steps.area_bytes(config)
-        has_nic = self._fabrics and self._fabrics.rdma_port
         needs = Needs(
             weights=self._weights.size,
             activations=sum(self._area_bytes.values()),
-            rings=device_bytes(capacity.slot, CONNECTIONS) if has_nic else 0,
-            block=self._block_bytes,
+            rings=device_bytes(capacity.slot, CONNECTIONS) if self._port else 0,
+            block=self.block_bytes,
             scheduler=scheduler_needs,
         )
-        blocks = plan_blocks(options, card, needs)
-        log.info("GPU memory: %s", needs.describe(card, blocks))
-        return with_blocks(capacity, blocks)
+        capacity = with_blocks(capacity, plan_blocks(options, card, needs))
+        if self._shares_blocks:
+            capacity = with_pulls(options, capacity, most_blocks(options, card, needs))
+        log.info("GPU memory: %s", needs.describe(card, capacity.blocks))
+        return capacity
 
     def load(self) -> str:
         self._weights_address = self._gpu.allocate(self._weights.size)
@@ -110,9 +117,11 @@ class CudaDevice:
         # It holds on to `memory`, whose mappings stay pinned until the GPU is closed.
         self._rings = self._stack.enter_context(closing(RingMemory(gpu, memory, self._fabrics)))
         self.description += f", {self._rings.description}"
-        pool_bytes = whole_pages(scheduler.blocks * self._block_bytes)
+        pool_bytes = whole_pages(scheduler.blocks * self.block_bytes)
         pool = whole_pages(gpu.allocate(pool_bytes + GPU_PAGE))
-        self._rings.offer_kv_pool(pool, pool_bytes)
+        if self._shares_blocks:
+            with self._unless_out_of_reach():  # the whole pool may be too large for the BAR
+                self._rings.offer_kv_pool(pool, pool_bytes)
         state = SchedulerMemory(gpu, scheduler)
         areas = {area: self._allocate(area) for area in self._area_bytes}
 
@@ -125,10 +134,23 @@ class CudaDevice:
         functions = Functions(gpu)
         functions.prepare(chain.from_iterable(steps.values()))
         gpu.synchronize()
-        return start_loop(self._loop, gpu, functions, state, self._rings.addresses, steps)
+        rings = self._rings.addresses
+        if not self._shares_blocks:
+            rings = replace(rings, pulls=0)
+        return start_loop(self._loop, gpu, functions, state, rings, steps)
 
     def close(self) -> None:
         self._stack.close()
+
+    @contextmanager
+    def _unless_out_of_reach(self) -> Iterator[None]:
+        try:
+            yield
+        except NoGpuDirect as reason:
+            self._shares_blocks = False
+            without_copies(
+                self._options, f"a KV cache in GPU memory needs verbs with GPUDirect: {reason}"
+            )
 
     def _allocate(self, area: Area) -> int:
         address = self._gpu.allocate(self._area_bytes[area])

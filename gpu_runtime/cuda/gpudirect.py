@@ -17,6 +17,7 @@ from .driver import CudaError, Gpu, call
 GPU_PAGE = 64 * 1024
 ORDERED_FOR_OWNER = driver.CUGPUDirectRDMAWritesOrdering.CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
 REMEDY = "use NVIDIA's open kernel modules with Linux 5.12 or later, or `modprobe nvidia-peermem`"
+NO_PORT = "no RDMA port is in use"
 
 
 class NoGpuDirect(Exception):  # noqa: N818
@@ -55,6 +56,15 @@ def offer_to_nic(
     raise NoGpuDirect(
         f"by dma-buf, {dmabuf_refusal}, and by nvidia-peermem, {peermem_refusal}; {REMEDY}"
     )
+
+
+def try_a_page(gpu: Gpu, port: PortChoice | None) -> GpuRange:
+    """Finds out whether and how the NIC reaches GPU memory. The range is good for nothing else."""
+    if port is None:
+        raise NoGpuDirect(NO_PORT)
+    page = whole_pages(gpu.allocate(2 * GPU_PAGE))
+    with ExitStack() as exports:
+        return offer_to_nic(gpu, port, page, GPU_PAGE, exports, writable=True)
 
 
 def _export(gpu: Gpu, memory: GpuRange, files: ExitStack) -> tuple[GpuRange | None, str | None]:

@@ -85,6 +85,12 @@ def plan_blocks(options: EngineOptions, card: Card, needs: Needs) -> int:
     return _most_blocks(budget, card, needs)
 
 
+def most_blocks(options: EngineOptions, card: Card, needs: Needs) -> int:
+    """That the options allow, with those that pulls need."""
+    share = int(options.gpu_memory_utilization * card.total)
+    return _most_blocks(card.free if options.kv_cache_tokens else share, card, needs)
+
+
 def _as_told(tokens: int, card: Card, needs: Needs) -> int:
     blocks, most = blocks_for(tokens), _most_blocks(card.free, card, needs)
     if blocks > most:

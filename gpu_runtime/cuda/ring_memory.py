@@ -15,7 +15,7 @@ from ...ringbuf.slot_shape import SlotShape
 from ..engine_memory import EngineMemory
 from ..rounding import round_up
 from .driver import Gpu
-from .gpudirect import GPU_PAGE, NoGpuDirect, offer_to_nic, way_of, whole_pages
+from .gpudirect import GPU_PAGE, NO_PORT, NoGpuDirect, offer_to_nic, way_of, whole_pages
 
 log = logging.getLogger(__name__)
 
@@ -56,13 +56,10 @@ class RingMemory:
 
     def offer_kv_pool(self, address: int, size: int) -> None:
         """Both are multiples of GPU_PAGE. It is exported now, since nothing can be after launch."""
-        if self._port is None or self._memory.gpu_slots is None:
-            return
-        try:
-            pool = offer_to_nic(self._gpu, self._port, address, size, self._exports, writable=False)
-        except NoGpuDirect as reason:
-            log.warning("The NIC cannot reach the KV pool: %s", reason)
-            return
+        if self._port is None:
+            raise NoGpuDirect(NO_PORT)
+        # Writable, since the mover's READs land in it. No peer is given that right.
+        pool = offer_to_nic(self._gpu, self._port, address, size, self._exports, writable=True)
         self._memory.kv_pool = pool
         log.info("The NIC can reach the KV pool, by %s", way_of(pool))
 
@@ -77,7 +74,7 @@ class RingMemory:
 
     def _place_slots_on_gpu(self) -> list[int]:
         if self._port is None:
-            raise NoGpuDirect("no RDMA port is in use")
+            raise NoGpuDirect(NO_PORT)
         stride, count = whole_pages(self._memory.slots[0].size), len(self._memory.slots)
         first = whole_pages(self._gpu.allocate(count * stride + GPU_PAGE))
         self._gpu.fill(first, count * stride)

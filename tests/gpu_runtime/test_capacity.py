@@ -67,3 +67,31 @@ def test_a_cache_smaller_than_the_context_gets_a_warning(caplog):
     assert not caplog.text
     decide(kv_cache_tokens=160)
     assert "holds 160 tokens" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("given", "blocks", "reserved"),
+    [
+        ({}, 4096, 1024),
+        ({"positions": 2**15}, 4096, 2048),
+        ({"positions": 2**17}, 8192 + 1024, 1024),
+        ({"kv_cache_tokens": 512}, 32 + 4, 4),
+        ({"kv_cache_tokens": 1}, 1 + 1, 1),
+        ({"kv_cache_tokens": 512, "spare": 34 * BLOCK_BYTES}, 34, 2),
+        ({"kv_cache_tokens": 512, "spare": 32 * BLOCK_BYTES}, 32, 0),
+        ({"kv_cache_tokens": 512, "enable_prefix_caching": False}, 32, 0),
+    ],
+    ids=["a quarter", "a context", "grown", "tiny", "least", "little room", "no room", "no cache"],
+)
+def test_blocks_for_pulls_cost_no_request_its_place(given, blocks, reserved):
+    alone, among_peers = decide(**given), decide(role="both", **given)
+    assert (among_peers.blocks, among_peers.most_reserved_blocks) == (blocks, reserved)
+    assert alone.most_reserved_blocks == 0
+    assert among_peers.sure_tokens >= min(alone.kv_tokens, alone.max_length)
+
+
+def test_a_decode_engine_with_no_room_for_pulls_is_told_a_length_that_leaves_some():
+    given = {"role": "decode", "kv_cache_tokens": 512, "spare": 32 * BLOCK_BYTES}
+    with pytest.raises(HostlessError, match=r"--max-model-len to 448, or use --role both\.$"):
+        decide(**given)
+    assert decide(**given, max_model_len=448).most_reserved_blocks == 4

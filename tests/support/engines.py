@@ -19,6 +19,7 @@ from support.processes import wait_until
 class HostedEngine:
     def __init__(self, engine, address, device):
         self.info, self.address, self.device = engine.info, address, device
+        self.kv_pool = engine.memory.kv_pool
         self._read_status = engine.memory.read_status
 
     def status(self):

@@ -22,9 +22,10 @@ class Relay:
         self._engine = Address.parse(engine.address)
         self._tcp_port = tcp_port_of(engine)
         self.address = str(Address(RELAY_HOST, self._engine.port))
-        # These three concern the tcp fabric alone.
+        # These four concern the tcp fabric alone.
         self.sent = []  # by the frontend, on each connection
         self.byte_limit = None  # a frontend that sends more is hung up on
+        self.stalls_before = None  # a test of the frontend's next bytes, which are then held back
         self.passes_hang_ups = True  # on to the engine
         self._flowing = threading.Event()
         self._listeners, self._sockets, self._threads = [], [], []
@@ -35,6 +36,10 @@ class Relay:
 
     def resume(self):
         self._flowing.set()
+
+    @property
+    def stalled(self):
+        return not self._flowing.is_set()
 
     def drop(self):
         """Hangs up on both ends of every connection."""
@@ -96,6 +101,10 @@ class Relay:
                 sent += data
                 if self.byte_limit is not None and len(sent) > self.byte_limit:
                     break
+                if self.stalls_before and self.stalls_before(data):
+                    self.stalls_before = None
+                    self.stall()
+                    self._flowing.wait()
                 engine.sendall(data)
         _hang_up(frontend)
         if self.passes_hang_ups:

@@ -1,6 +1,7 @@
 """A request's logprobs do not depend on how it was scheduled, or on who else was there."""
 
 import itertools
+import os
 
 import msgspec
 import numpy as np
@@ -139,6 +140,13 @@ def test_in_blocks_that_others_have_used(subject):
         outputs_alone(engine, [request(random_ids(639, seed=1), 1)])
         assert engine.status().total_blocks * BLOCK_TOKENS == 640
         assert outputs_alone(engine, REQUESTS) == subject.alone
+
+
+def test_in_blocks_where_a_rejected_copy_left_anything_at_all(subject):
+    with subject.engine(kv_cache_tokens=2048) as engine:
+        not_numbers = b"\xff" * engine.kv_pool.size
+        os.pwrite(engine.kv_pool.fd, not_numbers, 0)
+        assert outputs_together(engine, REQUESTS) == subject.alone
 
 
 @pytest.mark.parametrize("build", BUILDS, ids=lambda build: build.name)
