@@ -1,19 +1,24 @@
-"""How a frontend gets one connection to an engine, over the best fabric that works."""
+"""How a peer gets one connection to a node, over the best fabric that works."""
 
 import asyncio
 import socket
-from contextlib import suppress
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from ..errors import HostlessError
 from . import shm, tcp, verbs
 from .address import Address
 from .cluster_key import ClusterKey
 from .connection import Connection
-from .engine_info import EngineInfo, Fingerprint
+from .engine_info import EngineInfo
 from .fabric import Attachment, FabricUnusable
 from .fabric_options import FABRICS, FabricOptions
-from .handshake import RefusedError, Welcome, greet, join, withdraw
+from .fingerprint import Fingerprint
+from .handshake import RefusedError, greet, join, withdraw
+from .hellos import Offers, Welcome
 from .memlock import check_memlock
 from .rdma_ports import find_ports
 
@@ -22,6 +27,8 @@ GREETING_SECONDS = 10.0
 # For each fabric. It covers a queue pair's retries, so that their failure is what gets reported.
 JOINING_SECONDS = 20.0
 WITHDRAWAL_SECONDS = 2.0
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,21 +44,14 @@ async def dial(
     """Raises TimeoutError if no engine answers within GREETING_SECONDS."""
     async with asyncio.timeout(GREETING_SECONDS):
         welcome = await greet(address, key, expected)
-        dialler = _Dialler(await asyncio.to_thread(address.resolve), key, options, welcome)
-    passed_over: dict[str, str] = {}
-    elsewhere: HostlessError | None = None
-    for fabric in await _common_fabrics(address, options, welcome):
-        try:
-            return Dialled(welcome.engine, await dialler.connect(fabric), passed_over)
-        except shm.OnAnotherMachine as error:
-            elsewhere = error
-        except FabricUnusable as error:
-            passed_over[fabric] = str(error)
-    raise FabricUnusable(" ".join(passed_over.values()) or str(elsewhere))
+        resolved = await asyncio.to_thread(address.resolve)
+    fabrics = await common_fabrics(address, options, welcome)
+    connection, passed_over = await _SlotDialler(resolved, key, options, welcome).first_of(fabrics)
+    return Dialled(welcome.engine, connection, passed_over)
 
 
-async def _common_fabrics(address: Address, options: FabricOptions, welcome: Welcome) -> list[str]:
-    offered = [fabric for fabric in FABRICS if getattr(welcome, fabric) is not None]
+async def common_fabrics(address: Address, options: FabricOptions, offers: Offers) -> list[str]:
+    offered = [fabric for fabric in FABRICS if getattr(offers, fabric) is not None]
     common = [fabric for fabric in offered if options.allows(fabric)]
     if not common:
         raise RefusedError(
@@ -64,26 +64,37 @@ async def _common_fabrics(address: Address, options: FabricOptions, welcome: Wel
     return common
 
 
-@dataclass(frozen=True)
-class _Dialler:
-    address: Address  # numeric
-    key: ClusterKey
-    options: FabricOptions
-    welcome: Welcome
-    _granted: dict[str, int] = field(default_factory=dict)  # the epoch, for each fabric
+class Dialler(ABC, Generic[T]):
+    """Tries fabrics in turn, and withdraws what was granted on each that fails."""
 
-    async def connect(self, fabric: str) -> Connection:
-        try:
-            return await self._connect_in_time(fabric)
-        except FabricUnusable:
-            if fabric in self._granted:
-                await self._withdraw(self._granted[fabric])
-            raise
+    def __init__(self, address: Address, key: ClusterKey, options: FabricOptions) -> None:
+        """The address is numeric."""
+        self.address, self.key, self.options = address, key, options
+        self.granted: list[int] = []  # the epochs of the present try
 
-    async def _connect_in_time(self, fabric: str) -> Connection:
+    async def first_of(self, fabrics: list[str]) -> tuple[T, dict[str, str]]:
+        """Also returns the better fabrics that did not work, each with its cause."""
+        passed_over: dict[str, str] = {}
+        elsewhere: HostlessError | None = None
+        for fabric in fabrics:
+            try:
+                return await self.connect(fabric), passed_over
+            except shm.OnAnotherMachine as error:
+                elsewhere = error
+            except FabricUnusable as error:
+                passed_over[fabric] = str(error)
+                while self.granted:
+                    await self.withdraw(self.granted[-1])
+        raise FabricUnusable(" ".join(passed_over.values()) or str(elsewhere))
+
+    @abstractmethod
+    async def connect(self, fabric: str) -> T: ...
+
+    @asynccontextmanager
+    async def in_time(self, fabric: str) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(JOINING_SECONDS):
-                return await self._start(fabric, await self._attach(fabric))
+                yield
         except TimeoutError:
             raise FabricUnusable(
                 f"The {fabric} fabric of {self.address} did not answer within "
@@ -91,40 +102,51 @@ class _Dialler:
                 "that the firewall passes its --tcp-port."
             ) from None
 
+    async def join(self, request: verbs.VerbsJoin) -> verbs.VerbsGrant:
+        grant = await join(self.address, self.key, request)
+        if grant.epoch is not None:
+            self.granted.append(grant.epoch)  # the queue pair may yet find no route
+        return grant
+
+    async def withdraw(self, epoch: int) -> None:
+        """A farewell cannot cross a fabric that does not work, and slots are few."""
+        self.granted.remove(epoch)
+        with suppress(TimeoutError, HostlessError):
+            async with asyncio.timeout(WITHDRAWAL_SECONDS):
+                await withdraw(self.address, self.key, epoch)
+
+
+class _SlotDialler(Dialler[Connection]):
+    def __init__(
+        self, address: Address, key: ClusterKey, options: FabricOptions, welcome: Welcome
+    ) -> None:
+        super().__init__(address, key, options)
+        self._welcome = welcome
+
+    async def connect(self, fabric: str) -> Connection:
+        async with self.in_time(fabric):
+            attachment = await self._attach(fabric)
+            self.granted = [attachment.epoch]
+            connection = Connection(fabric, attachment, self._welcome.slot)
+            try:
+                await connection.start()
+            except BaseException:
+                connection.close()
+                raise
+            return connection
+
     async def _attach(self, fabric: str) -> Attachment:
-        offer = getattr(self.welcome, fabric)
+        offer = getattr(self._welcome, fabric)
         if fabric == "shm":
             return await shm.connect(offer)
         if fabric == "tcp":
             return await tcp.connect(offer, self.address)
         try:
-            check_memlock(verbs.locked_bytes(self.welcome.slot, 1))
+            check_memlock(verbs.locked_bytes(self._welcome.slot, 1))
         except HostlessError as error:
             raise FabricUnusable(str(error)) from error
         local_address = local_address_towards(self.address)
-        return await verbs.connect(offer, self.options, local_address, self._join)
-
-    async def _join(self, request: verbs.VerbsJoin) -> verbs.VerbsGrant:
-        grant = await join(self.address, self.key, request)
-        if grant.epoch is not None:
-            self._granted["verbs"] = grant.epoch  # the queue pair may yet find no route
-        return grant
-
-    async def _start(self, fabric: str, attachment: Attachment) -> Connection:
-        self._granted[fabric] = attachment.epoch
-        connection = Connection(fabric, attachment, self.welcome.slot)
-        try:
-            await connection.start()
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    async def _withdraw(self, epoch: int) -> None:
-        """A farewell cannot cross a fabric that does not work, and slots are few."""
-        with suppress(TimeoutError, HostlessError):
-            async with asyncio.timeout(WITHDRAWAL_SECONDS):
-                await withdraw(self.address, self.key, epoch)
+        return await verbs.connect(offer, self.options, local_address, self.join)
 
 
 def local_address_towards(peer: Address) -> str | None:

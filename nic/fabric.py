@@ -1,6 +1,6 @@
 """What every fabric gives the two ends of a connection. Transfers are in `csrc/fabric/`."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -49,6 +49,10 @@ class Lease:
     report: Any = None  # the slot's word of `HlControl.report`
 
     @property
+    def name(self) -> str:
+        return f"Slot {self.index}"
+
+    @property
     def header(self) -> Any:
         """The `HlSlotHeader *` of a slot in the host's memory. The peer can write all of it."""
         assert self.gpu_range is None
@@ -77,6 +81,48 @@ class Slots(Protocol):
         """Only once its peer can no longer reach the slot."""
 
 
+class Access(Protocol):
+    """What one peer may reach: a frontend's `Lease`, or a reader's `View`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def epoch(self) -> int: ...
+
+    @property
+    def regions(self) -> Any: ...
+
+    @property
+    def gpu_range(self) -> GpuRange | None: ...
+
+
+class Lender(Protocol):
+    """Lends to one kind of peer, on the fabrics that can take access back."""
+
+    @property
+    def doorbell(self) -> int:
+        """To ring after a peer's WRITEs."""
+
+    def lend(self, expose: Callable[[Access], Any], *, polled: bool) -> Access | None:
+        """`expose` returns an `HlTarget *` for the regions. None if there is no room."""
+
+
+@dataclass(frozen=True)
+class LentFiles:
+    epoch: int
+    fds: Sequence[int]  # the regions', then any doorbells
+    give_back: Callable[[], None]  # once the peer has let go
+    polled: bool = False
+
+
+class FileLender(Protocol):
+    """Lends to one kind of peer, on `shm`."""
+
+    def lend_files(self) -> LentFiles | None:
+        """None if there is no room."""
+
+
 class SocketListener(Protocol):
     """The host's end of a fabric whose peers come through a socket of its own."""
 
@@ -89,7 +135,7 @@ class SocketListener(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Attachment:
-    """A frontend's way into one slot."""
+    """A frontend's way into one slot, or a reader's into a node's holdings."""
 
     endpoint: Any  # an `HlEndpoint *`, which its taker must close
     epoch: int
@@ -97,4 +143,5 @@ class Attachment:
     doorbell: int | None = None  # readable when the device has news
     hang_up: int | None = None  # readable when the engine is gone
     reorders_writes: bool = False
+    socket: int | None = None  # the endpoint's own, on tcp
     resources: ExitStack = field(default_factory=ExitStack)  # to close after the endpoint

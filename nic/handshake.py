@@ -1,36 +1,28 @@
-"""How a frontend and an engine meet: msgpack exchanges over ZeroMQ, under CURVE.
-
-Both key pairs come from the cluster key, so only its holders can start the exchange or answer it.
-"""
+"""How nodes meet: a hello and its answer, in msgpack over ZeroMQ."""
 
 import asyncio
 import errno
 import hmac
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 import zmq
 import zmq.asyncio
-from zmq.utils import z85
 
 from .._native import lib
 from ..errors import HostlessError
-from ..ringbuf.slot_shape import SlotShape
 from .address import Address
 from .cluster_key import VARIABLE, ClusterKey, key_file
-from .engine_info import EngineInfo, Fingerprint
+from .curve import client_socket, server_socket
 from .fabric import FabricUnusable
-from .shm import ShmOffer
-from .tcp import TcpOffer
-from .verbs import VerbsGrant, VerbsJoin, VerbsOffer
+from .fingerprint import Fingerprint
+from .hellos import Hello, Refusal, Unready, Welcome, Withdrawn
+from .verbs import VerbsGrant, VerbsJoin
 
 PROTOCOL_VERSION: int = lib.HL_PROTOCOL_VERSION
-LONGEST_HELLO = 4096
-LONGEST_ANSWER = 256 * 2**20
 LONGEST_REASON = 2000
-QUEUED_MESSAGES = 4  # for each peer, each way
 KEY_FAILURES = (
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -40,47 +32,26 @@ KEY_FAILURES = (
 FAILURES_TO_BLAME_THE_KEY = 3
 
 
-class Hello(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """Asks for a welcome, unless it has `join` or `withdraw`."""
-
-    version: int
-    proof: bytes
-    expected: Fingerprint | None = None
-    join: VerbsJoin | None = None
-    withdraw: int | None = None  # the epoch of a connection that did not work
-
-
-class Welcome(msgspec.Struct, kw_only=True, tag="welcome"):
-    engine: EngineInfo
-    slot: SlotShape
-    shm: ShmOffer | None = None
-    verbs: VerbsOffer | None = None
-    tcp: TcpOffer | None = None
-
-
-class Withdrawn(msgspec.Struct, tag="withdrawn"):
-    pass
-
-
-class Refusal(msgspec.Struct, tag="refusal"):
-    reason: str
-
-
-Answer = TypeVar("Answer", Welcome, VerbsGrant, Withdrawn)
+Answer = TypeVar("Answer", bound=msgspec.Struct)
+Reply = Callable[[msgspec.Struct], None]
 
 
 class Desk(Protocol):
-    """What the host does for a frontend that has shown the key."""
+    """What the host does for a peer that has shown the key."""
 
-    welcome: Welcome
+    @property
+    def fingerprint(self) -> Fingerprint | None: ...
 
-    def admit(self, join: VerbsJoin) -> VerbsGrant: ...
-
-    def withdraw(self, epoch: int) -> None: ...
+    def answer(self, hello: Hello, reply: Reply) -> None:
+        """Replies once, now or on a later turn of the loop, or refuses with a HostlessError."""
 
 
 class RefusedError(HostlessError):
     """Trying again will not help until someone changes a setting."""
+
+
+class NotReady(HostlessError):  # noqa: N818
+    """The node takes no part in the KV fabric, though it may later."""
 
 
 class HandshakeServer:
@@ -90,9 +61,7 @@ class HandshakeServer:
         resolved = address.resolve()
         self._proof = key.derive("proof")
         self._context = zmq.Context()
-        self.socket = _new_socket(self._context, zmq.ROUTER, resolved, LONGEST_HELLO)
-        self.socket.curve_server = True
-        self.socket.curve_secretkey = _secret(key, "engine")
+        self.socket = server_socket(self._context, resolved, key)
         try:
             self.socket.bind(f"tcp://{resolved}")
         except zmq.ZMQError as error:
@@ -105,24 +74,19 @@ class HandshakeServer:
 
     def answer_one(self, desk: Desk) -> None:
         peer, *frames = self.socket.recv_multipart(zmq.NOBLOCK)
-        answer: msgspec.Struct
+
+        def reply(answer: msgspec.Struct) -> None:
+            self.socket.send_multipart([peer, msgspec.msgpack.encode(answer)], zmq.NOBLOCK)
+
         try:
-            hello = self._read_hello(frames[-1], desk.welcome.engine.fingerprint)
-            if hello.join:
-                answer = desk.admit(hello.join)
-            elif hello.withdraw is not None:
-                desk.withdraw(hello.withdraw)
-                answer = Withdrawn()
-            else:
-                answer = desk.welcome
+            desk.answer(self._read_hello(frames[-1], desk.fingerprint), reply)
         except HostlessError as error:
-            answer = Refusal(str(error))
-        self.socket.send_multipart([peer, msgspec.msgpack.encode(answer)], zmq.NOBLOCK)
+            reply(Refusal(str(error)))
 
     def close(self) -> None:
         self._context.destroy(linger=0)
 
-    def _read_hello(self, message: bytes, fingerprint: Fingerprint) -> Hello:
+    def _read_hello(self, message: bytes, fingerprint: Fingerprint | None) -> Hello:
         try:
             # The version alone first: another version's hello may have any shape.
             version = msgspec.msgpack.decode(message, type=dict[str, Any]).get("version")
@@ -138,24 +102,26 @@ class HandshakeServer:
             ) from error
         if not hmac.compare_digest(hello.proof, self._proof):
             raise RefusedError(f"the cluster key differs; set the same {VARIABLE} on both")
-        if hello.expected and (fields := fingerprint.differences(hello.expected)):
-            raise RefusedError(
-                f"its model differs in {', '.join(fields)} from the one that this frontend serves; "
-                "restart the frontend to follow it"
+        if fingerprint and hello.expected and (fields := fingerprint.differences(hello.expected)):
+            whose = (
+                "the other nodes'; give them all one model"
+                if hello.read or hello.introduce is not None
+                else "the one that this frontend serves; restart the frontend to follow it"
             )
+            raise RefusedError(f"its model differs in {', '.join(fields)} from {whose}")
         return hello
 
 
 async def greet(address: Address, key: ClusterKey, expected: Fingerprint | None) -> Welcome:
     """Waits for an engine to answer at `address`. Here and below, the caller sets time limits."""
-    answer = await _ask(address, key, Welcome, expected=expected)
+    answer: Welcome | Refusal = await _ask(address, key, Welcome, expected=expected)
     if isinstance(answer, Refusal):
         raise RefusedError(f"The engine at {address} refused this frontend: {answer.reason}.")
     return answer
 
 
 async def join(address: Address, key: ClusterKey, request: VerbsJoin) -> VerbsGrant:
-    answer = await _ask(address, key, VerbsGrant, join=request)
+    answer: VerbsGrant | Refusal = await _ask(address, key, VerbsGrant, join=request)
     if isinstance(answer, Refusal):
         raise FabricUnusable(f"The engine at {address} made no queue pair: {answer.reason}")
     return answer
@@ -165,19 +131,40 @@ async def withdraw(address: Address, key: ClusterKey, epoch: int) -> None:
     await _ask(address, key, Withdrawn, withdraw=epoch)
 
 
-async def _ask(
-    address: Address, key: ClusterKey, kind: type[Answer], **fields: Any
-) -> Answer | Refusal:
+async def ask_node(address: Address, key: ClusterKey, kind: type[Answer], **fields: Any) -> Answer:
+    """For the hellos of the KV fabric."""
+    # A release that knows none of their fields sees a frontend's hello, and sends a welcome.
+    answer = await _ask(address, key, kind | Unready | Welcome, **fields)
+    return accepted(answer, kind, address)
+
+
+def accepted(answer: msgspec.Struct, kind: type[Answer], address: Address) -> Answer:
+    if isinstance(answer, kind):
+        return answer
+    if isinstance(answer, Refusal):
+        raise RefusedError(f"The node at {address} refused: {answer.reason}.")
+    if isinstance(answer, Unready):
+        raise NotReady(f"The node at {address} has no KV blocks yet; name it to a frontend.")
+    raise NotReady(
+        f"The engine at {address} cannot share KV blocks; run the same release of Hostless on it."
+    )
+
+
+def encode_hello(key: ClusterKey, **fields: Any) -> bytes:
+    hello = Hello(version=PROTOCOL_VERSION, proof=key.derive("proof"), **fields)
+    return msgspec.msgpack.encode(hello)
+
+
+async def _ask(address: Address, key: ClusterKey, kinds: Any, **fields: Any) -> Any:
     resolved = await asyncio.to_thread(address.resolve)
     with _client(resolved, key) as (socket, failures):
-        hello = Hello(version=PROTOCOL_VERSION, proof=key.derive("proof"), **fields)
-        await socket.send(msgspec.msgpack.encode(hello))
+        await socket.send(encode_hello(key, **fields))
         poller = zmq.asyncio.Poller()
         poller.register(socket, zmq.POLLIN)
         poller.register(failures, zmq.POLLIN)
         for _ in range(FAILURES_TO_BLAME_THE_KEY):
             if socket in dict(await poller.poll()):
-                return _read_answer(await socket.recv(), kind)
+                return read_answer(await socket.recv(), kinds)
             await failures.recv_multipart()
     raise RefusedError(
         f"{address} has another cluster key, or is no Hostless engine; "
@@ -191,10 +178,7 @@ def _client(
 ) -> Iterator[tuple[zmq.asyncio.Socket, zmq.asyncio.Socket]]:
     context = zmq.asyncio.Context()
     try:
-        socket = _new_socket(context, zmq.DEALER, address, LONGEST_ANSWER)
-        socket.curve_secretkey = _secret(key, "frontend")
-        socket.curve_publickey = zmq.curve_public(_secret(key, "frontend"))
-        socket.curve_serverkey = zmq.curve_public(_secret(key, "engine"))
+        socket = client_socket(context, address, key)
         failures = socket.get_monitor_socket(KEY_FAILURES)
         socket.connect(f"tcp://{address}")
         try:
@@ -205,24 +189,12 @@ def _client(
         context.destroy(linger=0)
 
 
-def _read_answer(message: bytes, kind: type[Answer]) -> Answer | Refusal:
+def read_answer(message: bytes, kinds: Any) -> Any:
+    """One of that union of answers, or a refusal."""
     try:
-        answer: Answer | Refusal = msgspec.msgpack.decode(message, type=kind | Refusal)
+        answer = msgspec.msgpack.decode(message, type=kinds | Refusal)
     except msgspec.DecodeError:
         return Refusal("its answer was unreadable; run the same release of Hostless on both")
     if isinstance(answer, Refusal):  # a peer's text, on its way to our log
         return Refusal(HostlessError(answer.reason[:LONGEST_REASON]).one_line())
     return answer
-
-
-def _new_socket(context: Any, kind: int, address: Address, longest_message: int) -> Any:
-    socket = context.socket(kind)
-    socket.ipv6 = address.is_ipv6
-    socket.maxmsgsize = longest_message
-    socket.hwm = QUEUED_MESSAGES
-    socket.linger = 0
-    return socket
-
-
-def _secret(key: ClusterKey, role: str) -> bytes:
-    return bytes(z85.encode(key.derive(f"curve {role}")))

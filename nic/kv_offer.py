@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from .._native import lib
-from .engine_info import Fingerprint
+from .fingerprint import Fingerprint
 
 Role = Literal["both", "prefill", "decode", "pool"]
 NodeId = Annotated[int, msgspec.Meta(ge=1, lt=2**32)]

@@ -1,14 +1,16 @@
-"""The slots that the host has lent to peers whose access it can take back: verbs and tcp."""
+"""The slots that the host has lent to frontends."""
 
 import logging
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .._native import lib
 from ..ringbuf.channel import CLOSURES
-from .fabric import Lease, Slots
+from .fabric import Lease, LentFiles, Slots
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +27,10 @@ class _Loan:
 
 
 class Loans:
-    """A slot goes back only after its target is revoked, so no late WRITE reaches the next peer."""
+    """The `Lender` of slots.
+
+    A slot goes back only after its target is revoked, so no late WRITE reaches the next peer.
+    """
 
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
@@ -69,6 +74,28 @@ class Loans:
     def close(self) -> None:
         for epoch in list(self._loans):
             self.revoke(epoch)
+
+
+class SlotFiles:
+    """The `FileLender` of slots."""
+
+    def __init__(self, slots: Slots) -> None:
+        self._slots = slots
+        self._status_fd = slots.status.share_read_only()
+
+    def lend_files(self) -> LentFiles | None:
+        lease = self._slots.lease()
+        if lease is None:
+            return None
+        return LentFiles(
+            lease.epoch,
+            [lease.slot.share(), self._status_fd, self._slots.doorbell, lease.doorbell],
+            partial(self._slots.give_back, lease),
+            polled=not self._slots.rings_doorbells,
+        )
+
+    def close(self) -> None:
+        os.close(self._status_fd)
 
 
 def _failure(loan: _Loan) -> str | None:

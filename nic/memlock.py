@@ -26,6 +26,18 @@ def check_memlock(needed_bytes: int) -> None:
         )
 
 
+def check_room_to_pin(more_bytes: int) -> None:
+    """Memory that is registered twice counts twice."""
+    check_memlock(pinned_bytes() + more_bytes)
+
+
+def pinned_bytes(process: Path = THIS_PROCESS) -> int:
+    with suppress(OSError):
+        if found := re.search(rb"^VmPin:\s*(\d+) kB", (process / "status").read_bytes(), re.M):
+            return 1024 * int(found[1])
+    return 0
+
+
 def lockable_bytes() -> int | None:
     """None for no limit. It first raises this process's soft limit to the hard one."""
     _, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)

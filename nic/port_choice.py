@@ -1,6 +1,6 @@
 """Which RDMA port and GID to use, alone or towards a given peer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
@@ -54,10 +54,12 @@ def choose_port(
     peer_link_layer: str | None = None,
     peer_gid: IPv6Address | None = None,
     peer_gid_kind: str | None = None,
+    taken: Container[IPv6Address] = (),
 ) -> PortChoice:
     """`device` is NAME or NAME:PORT, and `local_address` is this end's IP in the handshake.
 
-    `peer_gid_kind` is the peer's `Gid.kind`, which on Ethernet must be ours too.
+    `peer_gid_kind` is the peer's `Gid.kind`, which on Ethernet must be ours too. Of ports that are
+    equally near the peer, one with a GID in `taken` comes last.
     """
     ports = _usable(ports if device is None else named_ports(ports, device), peer_link_layer)
     choices = [PortChoice(port, gid) for port in ports for gid in port.gids]
@@ -74,7 +76,7 @@ def choose_port(
         )
     local = _parsed(local_address)
     # Of equals, `max` takes the first: the lowest device, port and index.
-    return max(fitting, key=lambda choice: _merit(choice, local, peer))
+    return max(fitting, key=lambda choice: _merit(choice, local, peer, taken))
 
 
 def named_ports(ports: Sequence[RdmaPort], device: str) -> list[RdmaPort]:
@@ -132,18 +134,22 @@ def _can_reach(choice: PortChoice, peer: Ip | None, peer_kind: str | None) -> bo
     )
 
 
-def _merit(choice: PortChoice, local: Ip | None, peer: Ip | None) -> tuple[float, ...]:
+def _merit(
+    choice: PortChoice, local: Ip | None, peer: Ip | None, taken: Container[IPv6Address]
+) -> tuple[float, ...]:
     """Greater is better, and an earlier place outweighs all later ones."""
     ip = choice.gid.ip
+    spare = not any(gid.address in taken for gid in choice.port.gids)
     shared_bits = _shared_bits(ip, peer)
     shared_subnet_bytes = min(shared_bits // 8, SUBNET_BYTES[ip.version])
     if choice.port.link_layer == INFINIBAND:
         # As good as the best RoCE GID. Only its subnet prefix says where it is.
-        return True, True, shared_subnet_bytes, False, 0, True, choice.port.rate
+        return True, True, shared_subnet_bytes, spare, False, 0, True, choice.port.rate
     return (
         choice.gid.kind == ROCE_V2,
         _routable(ip) == (peer is None or _routable(peer)),
         shared_subnet_bytes,
+        spare,
         ip == local and _routable(ip),
         shared_bits if _routable(ip) else 0,
         ip.version == 4,

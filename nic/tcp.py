@@ -1,4 +1,4 @@
-"""The `tcp` fabric: a native thread of the host plays the NIC for each frontend.
+"""The `tcp` fabric: a native thread of the host plays the NIC for each peer.
 
 The network can be read, so each end proves that it knows the offer's secret by signing both ends'
 fresh nonces. What follows is neither encrypted nor signed, as on RoCE.
@@ -21,14 +21,16 @@ import msgspec
 from .._native import ffi, lib
 from ..errors import HostlessError
 from .address import Address
-from .fabric import Attachment, FabricUnusable, Lease, SlotsTaken
-from .loans import Loans
+from .fabric import Access, Attachment, FabricUnusable, Lender, SlotsTaken
 from .strangers import Stranger, Strangers
 
 log = logging.getLogger(__name__)
 
 SECRET_BYTES = NONCE_BYTES = PROOF_BYTES = 32
-GRANT = struct.Struct("<QQ")  # 1 and the epoch, or two zeros if no slot is free
+GRANT = struct.Struct("<QQ")  # 1 and the epoch, or two zeros if there is no room
+# A machine that dies sends no FIN, and a reader has no heartbeat. So the kernel asks.
+KEEPALIVE_SECONDS = 10
+LONGEST_SILENCE_SECONDS = 30
 
 
 class TcpOffer(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,7 +50,7 @@ def bind(address: Address) -> socket.socket:
             if family == socket.AF_INET6:
                 listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
             listener.bind(location)
-            listener.listen()
+            listener.listen(socket.SOMAXCONN)
             on_failure.pop_all()
             return listener
     except OSError as error:
@@ -62,14 +64,18 @@ def bind(address: Address) -> socket.socket:
 class TcpListener:
     """It owns neither the listening socket nor the connections, which belong to their loans."""
 
-    def __init__(self, listening_socket: socket.socket, loans: Loans) -> None:
-        self._loans = loans
+    def __init__(self, listening_socket: socket.socket) -> None:
+        self._port = listening_socket.getsockname()[1]
+        self._lenders: dict[TcpOffer, Lender] = {}
         self._strangers = Strangers(
             listening_socket, challenge_bytes=NONCE_BYTES, answer_bytes=NONCE_BYTES + PROOF_BYTES
         )
-        self.offer = TcpOffer(
-            port=listening_socket.getsockname()[1], secret=secrets.token_bytes(SECRET_BYTES)
-        )
+
+    def open_to(self, lender: Lender) -> TcpOffer:
+        """The offer's secret gets what this lender lends, and nothing else."""
+        offer = TcpOffer(port=self._port, secret=secrets.token_bytes(SECRET_BYTES))
+        self._lenders[offer] = lender
+        return offer
 
     def watched(self) -> list[int]:
         return self._strangers.watched()
@@ -85,31 +91,42 @@ class TcpListener:
     def _admit(self, stranger: Stranger) -> None:
         nonces = stranger.challenge + stranger.answer[:NONCE_BYTES]
         proof = stranger.answer[NONCE_BYTES:]
-        if not hmac.compare_digest(proof, _proof(self.offer, b"frontend", nonces)):
-            return
-
-        def send(grant: bytes) -> None:
-            signed = grant + _proof(self.offer, b"engine", nonces + grant)
-            stranger.peer.sendall(signed, socket.MSG_NOSIGNAL)
-
-        def expose(lease: Lease) -> Any:
-            send(GRANT.pack(1, lease.epoch))
-            return _start_target(stranger.peer, lease, self._loans.doorbell)
-
-        if self._loans.lend(expose, polled=False) is None:
-            send(GRANT.pack(0, 0))
+        for offer, lender in self._lenders.items():
+            if hmac.compare_digest(proof, _proof(offer, b"frontend", nonces)):
+                _grant(stranger.peer, offer, nonces, lender)
 
 
-def _start_target(peer: socket.socket, lease: Lease, doorbell: int) -> Any:
-    target = lib.hl_tcp_expose(peer.detach(), lease.regions, len(lease.regions), doorbell)
+def _grant(peer: socket.socket, offer: TcpOffer, nonces: bytes, lender: Lender) -> None:
+    def send(grant: bytes) -> None:
+        peer.sendall(grant + _proof(offer, b"engine", nonces + grant), socket.MSG_NOSIGNAL)
+
+    def expose(access: Access) -> Any:
+        send(GRANT.pack(1, access.epoch))
+        if not any(region.writable for region in access.regions):
+            _notice_silence(peer)
+        return _start_target(peer, access.regions, lender.doorbell)
+
+    if lender.lend(expose, polled=False) is None:
+        send(GRANT.pack(0, 0))
+
+
+def _notice_silence(peer: socket.socket) -> None:
+    peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEPALIVE_SECONDS)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, KEEPALIVE_SECONDS)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * LONGEST_SILENCE_SECONDS)
+
+
+def _start_target(peer: socket.socket, regions: Any, doorbell: int) -> Any:
+    target = lib.hl_tcp_expose(peer.detach(), regions, len(regions), doorbell)
     if not target:
         error = OSError(ffi.errno, os.strerror(ffi.errno))
-        log.warning("Cannot start a thread for a frontend (%s); raise `ulimit -u`", error.strerror)
+        log.warning("Cannot start a thread for a peer (%s); raise `ulimit -u`", error.strerror)
         raise error
     return target
 
 
-async def connect(offer: TcpOffer, engine: Address) -> Attachment:
+async def connect(offer: TcpOffer, engine: Address, *, reader: bool = False) -> Attachment:
     """`engine` is the numeric address of the handshake. The caller sets the time limit."""
     address = Address(engine.host, offer.port)
     family, location = _locate(address)
@@ -134,8 +151,12 @@ async def connect(offer: TcpOffer, engine: Address) -> Attachment:
         lent, epoch = GRANT.unpack(grant)
         if not lent:
             raise SlotsTaken
-        endpoint = lib.hl_tcp_connect(peer.detach())
-        return Attachment(endpoint=endpoint, epoch=epoch, description=f"tcp to {address}")
+        if reader:
+            _notice_silence(peer)
+        fd = peer.detach()
+        return Attachment(
+            endpoint=lib.hl_tcp_connect(fd), epoch=epoch, description=f"tcp to {address}", socket=fd
+        )
 
 
 async def _authenticate(peer: socket.socket, offer: TcpOffer) -> bytes | None:

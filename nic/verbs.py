@@ -5,8 +5,7 @@ Each connection chooses its port and GID anew, because GID tables change as addr
 
 import logging
 import mmap
-import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from ipaddress import IPv6Address
 from typing import Annotated, Any
@@ -16,9 +15,8 @@ import msgspec
 from .._native import ffi, lib
 from ..errors import HostlessError
 from ..ringbuf.slot_shape import SlotShape
-from .fabric import Attachment, FabricUnusable, Lease, SlotsTaken
+from .fabric import Attachment, FabricUnusable, GpuRange, SlotsTaken
 from .fabric_options import FabricOptions
-from .loans import Loans
 from .port_choice import PortChoice, choose_port
 from .rdma_ports import find_ports
 from .threads import finish_in_thread
@@ -28,7 +26,9 @@ log = logging.getLogger(__name__)
 
 # A generous bound on a queue pair's own queues, and on rounding each region up to pages.
 QUEUE_BYTES = 192 * 1024 + 16 * mmap.PAGESIZE
+MOST_PORTS = 8  # of one mover's connection
 
+GidBytes = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
 Name = Annotated[str, msgspec.Meta(pattern=r"\A[\w /]{0,32}\Z")]
 
 
@@ -36,7 +36,7 @@ class PortKind(msgspec.Struct, frozen=True, kw_only=True):
     """What the other end must match."""
 
     link_layer: Name
-    gid: Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
+    gid: GidBytes
     gid_kind: Name | None = None
 
     @classmethod
@@ -46,18 +46,21 @@ class PortKind(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class VerbsOffer(msgspec.Struct, frozen=True, kw_only=True):
-    ticket: bytes  # names this run of the engine
+    ticket: bytes  # names this run of the node, and what it lends
     port: PortKind | None  # the engine's favourite, if one worked when it started
 
 
-class VerbsJoin(msgspec.Struct, frozen=True, kw_only=True):
+class VerbsJoin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ticket: bytes
     port: PortKind
     card: Card
+    beacon: RemoteRegion | None = None  # of a reader
+    # The node's GIDs that this mover has been given already, so that its ports spread out.
+    taken: Annotated[tuple[GidBytes, ...], msgspec.Meta(max_length=MOST_PORTS)] = ()
 
 
 class VerbsGrant(msgspec.Struct, frozen=True, kw_only=True, tag="grant"):
-    epoch: int | None  # None: no slot is free
+    epoch: int | None  # None: there is no room
     card: Card | None = None
     regions: tuple[RemoteRegion, ...] = ()
     reorders_writes: bool = False
@@ -69,7 +72,10 @@ def locked_bytes(shape: SlotShape, connections: int) -> int:
 
 
 def find_port(
-    options: FabricOptions, local_address: str | None, peer: PortKind | None = None
+    options: FabricOptions,
+    local_address: str | None,
+    peer: PortKind | None = None,
+    taken: Iterable[bytes] = (),
 ) -> PortChoice:
     require_library()
     try:
@@ -81,6 +87,7 @@ def find_port(
             peer_link_layer=peer.link_layer if peer else None,
             peer_gid=IPv6Address(peer.gid) if peer else None,
             peer_gid_kind=peer.gid_kind if peer else None,
+            taken=[IPv6Address(gid) for gid in taken],
         )
     except HostlessError as error:
         raise FabricUnusable(str(error)) from error
@@ -95,54 +102,20 @@ def check_port(options: FabricOptions, local_address: str | None) -> PortChoice:
     return choice
 
 
-class VerbsListener:
-    def __init__(
-        self, options: FabricOptions, local_address: str, favourite: PortChoice | None, loans: Loans
-    ) -> None:
-        self._options = options
-        self._local_address = local_address
-        self._loans = loans
-        self.offer = VerbsOffer(
-            ticket=secrets.token_bytes(16), port=PortKind.of(favourite) if favourite else None
-        )
-
-    def admit(self, join: VerbsJoin) -> VerbsGrant:
-        if join.ticket != self.offer.ticket:
-            raise FabricUnusable("It has restarted since its welcome.")
-        choice = find_port(self._options, self._local_address, join.port)
-        regions: list[RemoteRegion] = []
-
-        def expose(lease: Lease) -> Any:
-            if lease.gpu_range:
-                pair.reach(lease.gpu_range)
-            target, regions[:] = pair.expose(join.card, lease.regions)
-            return target
-
-        with closing(QueuePair(choice, self._options.rdma_traffic_class)) as pair:
-            lease = self._loans.lend(expose, polled=True)
-        if lease is None:
-            return VerbsGrant(epoch=None)
-        where = ", rings in GPU memory" if lease.gpu_range else ""
-        log.info("Slot %d: %s%s", lease.index, _describe(choice, pair.card, join.card), where)
-        return VerbsGrant(
-            epoch=lease.epoch,
-            card=pair.card,
-            regions=tuple(regions),
-            reorders_writes=bool(lease.gpu_range and lease.gpu_range.reorders_writes),
-        )
-
-
 async def connect(
     offer: VerbsOffer,
     options: FabricOptions,
     local_address: str | None,
     ask: Callable[[VerbsJoin], Awaitable[VerbsGrant]],
+    *,
+    reader: bool = False,
+    into: GpuRange | None = None,
 ) -> Attachment:
-    """`ask` takes the join to the engine. The caller sets the time limit."""
+    """`ask` takes the join to the node, and READs may land in `into`. The caller sets the limit."""
     with ExitStack() as always, ExitStack() as on_failure:
 
         def open_pair() -> tuple[PortChoice, QueuePair]:
-            choice = _port_towards(offer, options, local_address)
+            choice = port_towards(offer, options, local_address)
             opened = QueuePair(choice, options.rdma_traffic_class)
             return choice, always.enter_context(closing(opened))
 
@@ -152,7 +125,12 @@ async def connect(
             return endpoint
 
         choice, pair = await finish_in_thread(open_pair)
-        grant = await ask(VerbsJoin(ticket=offer.ticket, port=PortKind.of(choice), card=pair.card))
+        if into:
+            pair.reach(into)
+        beacon = pair.show_beacon() if reader else None
+        grant = await ask(
+            VerbsJoin(ticket=offer.ticket, port=PortKind.of(choice), card=pair.card, beacon=beacon)
+        )
         peer = grant.card
         if grant.epoch is None or peer is None:
             raise SlotsTaken
@@ -161,12 +139,12 @@ async def connect(
     return Attachment(
         endpoint=endpoint,
         epoch=grant.epoch,
-        description=_describe(choice, pair.card, peer),
+        description=describe(choice, pair.card, peer),
         reorders_writes=grant.reorders_writes,
     )
 
 
-def _port_towards(
+def port_towards(
     offer: VerbsOffer, options: FabricOptions, local_address: str | None
 ) -> PortChoice:
     with suppress(FabricUnusable):
@@ -174,5 +152,5 @@ def _port_towards(
     return find_port(options, local_address)  # the engine may have another port that matches it
 
 
-def _describe(choice: PortChoice, ours: Card, theirs: Card) -> str:
+def describe(choice: PortChoice, ours: Card, theirs: Card) -> str:
     return f"verbs on {choice}, MTU {min(ours.mtu, theirs.mtu)}"

@@ -23,6 +23,9 @@ REMEDIES = {
     errno.EMFILE: "raise `ulimit -n`",
 }
 
+# Between a host's READs of a reader's beacon. The reader must have connected by the first.
+BEACON_SECONDS = 5.0
+
 U24 = Annotated[int, Meta(ge=0, lt=2**24)]
 Size = Annotated[int, Meta(ge=0)]
 
@@ -58,7 +61,7 @@ def port_mtu(device: str, port: int) -> int:
 
 
 class QueuePair:
-    """`expose` and `connect` use it up, and may wait some seconds for a route."""
+    """`expose`, `connect` and `loop_back` use it up, and may wait some seconds for a route."""
 
     def __init__(self, choice: PortChoice, traffic_class: int = 0) -> None:
         require_library()
@@ -91,21 +94,36 @@ class QueuePair:
         region = ffi.new("HlRegion *", memory.region(writable=writable))
         return None if lib.hl_verbs_try_register(self._native, region) else _cause()
 
-    def expose(self, peer: Card, regions: Any) -> tuple[Any, list[RemoteRegion]]:
+    def show_beacon(self) -> RemoteRegion:
+        """A word by which the other end can tell that this queue pair still exists."""
+        beacon = ffi.new("HlVerbsRegion *")
+        _checked(lib.hl_verbs_show_beacon(self._native, beacon), self._where)
+        return _remote(beacon)
+
+    def expose(
+        self, peer: Card, regions: Any, beacon: RemoteRegion | None = None
+    ) -> tuple[Any, list[RemoteRegion]]:
         """Takes an `HlRegion[]`. Returns an `HlTarget *`, and what the peer needs to reach it."""
         exposed = ffi.new("HlVerbsRegion[]", len(regions))
-        target = lib.hl_verbs_expose(
-            self._take(), self._path_to(peer), regions, len(regions), exposed
-        )
-        return _checked(target, self._where), [
-            RemoteRegion(address=each.address, bytes=each.bytes, key=each.key) for each in exposed
-        ]
+        terms = self._take(), self._path_to(peer), regions, len(regions), exposed
+        if beacon is None:
+            target = lib.hl_verbs_expose(*terms)
+        else:
+            word = ffi.new("HlVerbsRegion *", msgspec.structs.asdict(beacon))
+            target = lib.hl_verbs_expose_to_reader(*terms, word, round(1000 * BEACON_SECONDS))
+        return _checked(target, self._where), [_remote(each) for each in exposed]
 
     def connect(self, peer: Card, regions: Sequence[RemoteRegion]) -> Any:
         """Returns an `HlEndpoint *`."""
         remote = [msgspec.structs.asdict(region) for region in regions]
         endpoint = lib.hl_verbs_connect(self._take(), self._path_to(peer), remote, len(remote))
         return _checked(endpoint, self._where)
+
+    def loop_back(self, memory: GpuRange) -> Any:
+        """Returns an `HlEndpoint *` whose one remote region is that memory."""
+        self.reach(memory)
+        own = ffi.new("HlRegion *", memory.region(writable=False))
+        return _checked(lib.hl_verbs_loop_back(self._take(), own), self._where)
 
     def close(self) -> None:
         lib.hl_verbs_close(self._take())
@@ -119,6 +137,10 @@ class QueuePair:
     def _take(self) -> Any:
         native, self._native = self._native, ffi.NULL
         return native
+
+
+def _remote(region: Any) -> RemoteRegion:
+    return RemoteRegion(address=region.address, bytes=region.bytes, key=region.key)
 
 
 def _checked(result: Any, where: str) -> Any:

@@ -66,7 +66,7 @@ void* hl_map_aligned(int fd, uint64_t bytes);
 void hl_unmap(void* memory, uint64_t bytes);
 
 // The `shm` fabric. Maps each memory file, with the access that its descriptor has. Keeps its own
-// copy of the doorbell. Returns NULL and sets errno on failure.
+// copy of the doorbell, which a reader gives as -1. Returns NULL and sets errno on failure.
 HlEndpoint* hl_shm_connect(const int* region_fds, uint32_t regions, int doorbell_fd);
 
 #ifdef __cplusplus

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "fabric/huge_pages.h"
 #include "fabric/ordered_copy.h"
 
 namespace hl {
@@ -39,11 +40,13 @@ bool ShmEndpoint::connect(const int* region_fds, uint32_t regions, int doorbell_
     struct stat file;
     if (fstat(region_fds[i], &file) != 0) return false;
     const bool writable = (fcntl(region_fds[i], F_GETFL) & O_ACCMODE) == O_RDWR;
-    void* base = mmap(nullptr, size_t(file.st_size), PROT_READ | (writable ? PROT_WRITE : 0),
-                      MAP_SHARED, region_fds[i], 0);
+    // Aligned, so that each huge page of a source's pool costs one fault.
+    void* base = map_aligned(region_fds[i], uint64_t(file.st_size),
+                             PROT_READ | (writable ? PROT_WRITE : 0));
     if (base == MAP_FAILED) return false;
     remote_.push_back({static_cast<uint8_t*>(base), uint64_t(file.st_size), writable});
   }
+  if (doorbell_fd < 0) return true;
   doorbell_ = fcntl(doorbell_fd, F_DUPFD_CLOEXEC, 0);
   return doorbell_ >= 0;
 }

@@ -160,7 +160,7 @@ def test_a_frontend_follows_a_welcome_that_has_shm_alone(engine):
 
     def answer(server):
         assert server.socket.poll(1000 * PATIENCE)
-        server.answer_one(SimpleNamespace(welcome=welcome))
+        server.answer_one(SimpleNamespace(fingerprint=None, answer=lambda _, reply: reply(welcome)))
 
     with (
         closing(handshake.HandshakeServer(Address.parse("0"), KEY)) as server,

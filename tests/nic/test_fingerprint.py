@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from hostless.kvfabric.block_names import BlockNames
 from hostless.nic.address import Address
 from hostless.nic.engine_info import IDENTITY_FIELDS, Fingerprint
-from hostless.nic.handshake import LONGEST_HELLO, RefusedError, greet
+from hostless.nic.handshake import RefusedError, greet
 from hostless.testbed.tiny_models import write_tiny_model
 from support.engines import hosted
 from support.links import KEY, PATIENCE
 
+LONGEST_FIRST_HELLO = 4096  # that an engine without the KV fabric takes
 LINEAR = {"rope_type": "linear", "factor": 2.0}
 
 
@@ -112,4 +113,4 @@ def test_no_config_makes_a_fingerprint_too_long_for_a_hello(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     with hosted(tmp_path, threads=1) as engine:
         fingerprint = fingerprint_of(engine, engine.info.fingerprint)
-    assert len(msgspec.msgpack.encode(fingerprint)) < LONGEST_HELLO / 2
+    assert len(msgspec.msgpack.encode(fingerprint)) < LONGEST_FIRST_HELLO / 2

@@ -52,8 +52,8 @@ class Host:
         stack.callback(os.close, self.slots.doorbell)
         self.loans = stack.enter_context(closing(Loans(self.slots)))
         listening = stack.enter_context(tcp.bind(address))
-        self.listener = stack.enter_context(closing(tcp.TcpListener(listening, self.loans)))
-        self.offer = self.listener.offer
+        self.listener = stack.enter_context(closing(tcp.TcpListener(listening)))
+        self.offer = self.listener.open_to(self.loans)
 
     def turn(self, timeout=PATIENCE):
         readable = select.select(self.listener.watched(), [], [], timeout)[0]

@@ -47,11 +47,23 @@ void hl_verbs_use_dmabuf(HlQueuePair* pair, const HlRegion* range, int fd);
 // Registers the region as `expose` would, to find out whether that works.
 int hl_verbs_try_register(HlQueuePair* pair, const HlRegion* region);
 
-// These two take the queue pair over, even if they fail. They may wait some seconds for a route.
+// Lets the peer READ one word through this queue pair, for as long as it lives. Before `connect`.
+int hl_verbs_show_beacon(HlQueuePair* pair, HlVerbsRegion* beacon);
+
+// The rest take the queue pair over, even if they fail. They may wait some seconds for a route.
 HlTarget* hl_verbs_expose(HlQueuePair* pair, const HlVerbsCard* peer, const HlRegion* regions,
                           uint32_t count, HlVerbsRegion* exposed);
 HlEndpoint* hl_verbs_connect(HlQueuePair* pair, const HlVerbsCard* peer,
                              const HlVerbsRegion* regions, uint32_t count);
+
+// For a peer that only reads, and so leaves no trace when it dies. Asking whether the target has
+// ended READs the peer's beacon, at most once in `interval_ms`.
+HlTarget* hl_verbs_expose_to_reader(HlQueuePair* pair, const HlVerbsCard* peer,
+                                    const HlRegion* regions, uint32_t count, HlVerbsRegion* exposed,
+                                    const HlVerbsRegion* beacon, uint32_t interval_ms);
+
+// Connects the queue pair to itself. Its one remote region is `own`, which it can only read.
+HlEndpoint* hl_verbs_loop_back(HlQueuePair* pair, const HlRegion* own);
 
 #ifdef __cplusplus
 }

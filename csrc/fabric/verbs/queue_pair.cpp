@@ -97,11 +97,18 @@ const Mr& HlQueuePair::register_memory(void* memory, uint64_t bytes, uint32_t ac
   return *regions_.emplace_back(own(region, ibv().dereg_mr, "memory could not be registered"));
 }
 
-void HlQueuePair::connect(const HlVerbsCard& peer, uint32_t access) {
+HlVerbsRegion HlQueuePair::expose(const HlRegion& region) {
+  const uint32_t access = kRemoteRead | (region.writable ? kLocalWrite | kRemoteWrite : 0);
+  const uint32_t key = register_memory(region.base, region.bytes, access).rkey;
+  peer_access_ |= access & (kRemoteRead | kRemoteWrite);
+  return {uintptr_t(region.base), region.bytes, key};
+}
+
+void HlQueuePair::connect(const HlVerbsCard& peer) {
   QpAttr init{};
   init.qp_state = kInit;
   init.port_num = port_.number;
-  init.qp_access_flags = access;
+  init.qp_access_flags = peer_access_;
   change_state(init, kSetPkeyIndex | kSetPort | kSetAccess, "the queue pair did not take the port");
 
   QpAttr receive{};

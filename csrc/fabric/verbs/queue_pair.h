@@ -22,8 +22,12 @@ struct HlQueuePair {
   // It stays registered for as long as the queue pair lives.
   const hl::verbs::Mr& register_memory(void* memory, uint64_t bytes, uint32_t access);
 
-  // `access` is what the peer may do through this queue pair.
-  void connect(const HlVerbsCard& peer, uint32_t access);
+  // Registers the region for the peer. Before `connect`.
+  HlVerbsRegion expose(const HlRegion& region);
+  HlVerbsRegion expose_beacon() { return expose({beacon_, sizeof beacon_, false}); }
+
+  // The queue pair lets the peer do only what some exposed region allows.
+  void connect(const HlVerbsCard& peer);
   bool is_connected();
 
   bool post(hl::verbs::SendWr* requests);
@@ -49,6 +53,8 @@ struct HlQueuePair {
   HlRegion dmabuf_range_{};
   int dmabuf_ = -1;
   bool armed_ = false;
+  uint32_t peer_access_ = 0;
+  alignas(8) uint8_t beacon_[8] = {};
 
   // Destroyed last to first, so all traffic has stopped before any memory is let go.
   const Owned<hl::verbs::Pd> domain_;
