@@ -28,12 +28,14 @@ class Expected:
         self._others: dict[bytes, dict[int, Making]] = {}  # and the first on each other engine
         self._makings: dict[Route, Making] = {}
 
-    def add(self, route: Route, starts_in: float) -> None:
-        padded = route.names + bytes(-len(route.names) % _MARK.size)
+    def add(self, route: Route, first_block: int, starts_in: float) -> None:
+        """Its worker computes the blocks from `first_block` on."""
+        names = route.names[_next_mark(first_block) * NAME_BYTES :]
+        padded = names + bytes(-len(names) % _MARK.size)
         marks = [mark for (mark,) in _MARK.iter_unpack(padded)]
         making = self._makings[route] = Making(route, starts_in, marks)
         worker = route.worker
-        for mark in marks[route.known_blocks // STRIDE_BLOCKS :]:
+        for mark in marks:
             first = self._first.setdefault(mark, making)
             if first is not making and first.route.worker != worker:
                 self._others.setdefault(mark, {}).setdefault(worker, making)
@@ -56,7 +58,7 @@ class Expected:
         blocks each. The first `held` names are on some engine already.
         """
         blocks = len(names) // NAME_BYTES
-        places = range(held // STRIDE_BLOCKS * STRIDE_BLOCKS, blocks, STRIDE_BLOCKS)
+        places = range(_next_mark(held), blocks, STRIDE_BLOCKS)
         listed = bisect_left(places, True, key=lambda i: _name(names, i) not in self._first)
         if listed == 0:
             return []
@@ -68,6 +70,10 @@ class Expected:
             (making, place + _shared(names, making.route.names, rest))
             for making in (self._first[mark], *others)
         ]
+
+
+def _next_mark(block: int) -> int:
+    return block + -block % STRIDE_BLOCKS
 
 
 def _name(names: bytes, block: int) -> bytes:

@@ -39,17 +39,19 @@ class Forecast:
         self._engines = engines
         self._tokens = tokens
         self._names = names[: reusable_blocks(tokens) * NAME_BYTES]
-        self._work_seconds = _work_seconds(nodes)
+        self._work_seconds = nodes.work_seconds()
         self.queue_seconds = np.maximum(nodes.queued_work * self._work_seconds, nodes.step_seconds)
         self.known = nodes.in_engines.depths(self._names, len(nodes))  # held, or soon to be
-        self._supplies = self._deepest(self.known)
-        makers = expected.makers(self._names, int(self.known.max()))
-        for making, blocks in makers:
+        self._supplies: list[Supply] = []
+        from_engines = self._add_holders(self.known)
+        if nodes.in_pools.has_nodes:
+            # A pool is worth its fetch only for blocks that some engine can get from no peer.
+            self._add_holders(nodes.in_pools.depths(self._names, len(nodes), from_engines))
+        for making, blocks in expected.makers(self._names, int(self.known[self.known.argmax()])):
             self._expect(making, blocks)
-        self._add_pools()
 
         self.covered = self.known.copy()  # by the cache and the pull
-        self._chosen = np.full(len(nodes), -1)
+        self._chosen = np.zeros(len(nodes), np.intp)  # a supply, counted from 1
         self.seconds = self.queue_seconds + self._compute_seconds(self.known)
         if self._supplies:
             self._weigh_supplies()
@@ -57,7 +59,7 @@ class Forecast:
 
     def supply(self, engine: int) -> Supply | None:
         chosen = self._chosen[engine]
-        return None if chosen < 0 else self._supplies[chosen]
+        return self._supplies[chosen - 1] if chosen else None
 
     def source(self, engine: int) -> KvSource | None:
         supply = self.supply(engine)
@@ -82,40 +84,32 @@ class Forecast:
 
     def _work(self, blocks: Any) -> Any:
         """Of the tokens after that many blocks."""
-        first = blocks * float(BLOCK_TOKENS)
-        return (self._tokens - first) * (
-            self._nodes.attention_parity + self._tokens / 2 + first / 2
-        )
+        left = self._tokens - blocks * float(BLOCK_TOKENS)
+        return left * (self._nodes.attention_parity + self._tokens - left / 2)
 
     def _compute_seconds(self, blocks: Any) -> Reals:
         seconds: Reals = self._work(blocks) * self._work_seconds
         return seconds
 
-    def _deepest(self, depths: Integers) -> list[Supply]:
-        """The node with the most of the prefix, then others for the engines that are cut off."""
-        nodes, supplies = self._nodes, []
+    def _add_holders(self, depths: Integers) -> int:
+        """Adds the node with the most of the prefix, then others for the engines that are cut off.
+        Returns how many blocks every engine is sure to get.
+        """
+        nodes, unserved = self._nodes, self._engines
         # Of equals the least loaded, so that a popular prefix is read from all its holders.
-        ranks = (depths * nodes.serves) - nodes.requests / (nodes.requests + 1)
-        unserved = self._engines
+        ranks = (depths + 1 / (nodes.requests + 2)) * nodes.serves
         for _ in range(MOST_SOURCES_TRIED):
             index = int(ranks.argmax())
+            if ranks[index] < 1:
+                break
             blocks = int(depths[index])
-            if ranks[index] <= 0:
-                break
-            supplies.append(Supply(index, blocks))
-            unserved = unserved[~nodes.reached_by[index][unserved]]
-            unserved = unserved[self.known[unserved] < blocks]
+            fetch = FETCH_SECONDS + blocks * float(nodes.block_seconds[index])
+            self._supplies.append(Supply(index, blocks, fetch if nodes.all[index].is_pool else 0))
+            unserved = unserved[(~nodes.reached_by[index] & (self.known < blocks))[unserved]]
             if not len(unserved):
-                break
+                return blocks
             ranks[index] = 0
-        return supplies
-
-    def _add_pools(self) -> None:
-        nodes = self._nodes
-        if nodes.in_pools.has_nodes:
-            for supply in self._deepest(nodes.in_pools.depths(self._names, len(nodes))):
-                seconds = FETCH_SECONDS + supply.blocks * float(nodes.block_seconds[supply.index])
-                self._supplies.append(supply._replace(fetch_seconds=seconds))
+        return 0
 
     def _expect(self, making: Making, blocks: int) -> None:
         """A request that queues behind the maker finds its blocks; one elsewhere can follow it."""
@@ -133,18 +127,18 @@ class Forecast:
     def _weigh_supplies(self) -> None:
         nodes = self._nodes
         to_beat = self.seconds * (1 + PULL_CREDIT_SHARE) + PULL_CREDIT_SECONDS
-        # When the copy would end if the engine pulled no block, and began as soon as it could.
-        started = self.queue_seconds + PULL_SECONDS - self.known * nodes.block_seconds
-        for number, supply in enumerate(self._supplies):
-            landed = started + supply.blocks * nodes.block_seconds
+        starts = self.queue_seconds + PULL_SECONDS
+        for number, supply in enumerate(self._supplies, 1):
+            lacking = supply.blocks - self.known
+            copying = lacking * nodes.block_seconds
             if supply.ready_in is not None:
                 # The engine's queue may well be of requests that wait for the same blocks.
-                landed = np.maximum(landed, self.queue_seconds + (supply.ready_in + PULL_SECONDS))
-            seconds = landed + (self._compute_seconds(supply.blocks) + supply.fetch_seconds)
-            wins = (seconds < to_beat) & nodes.reached_by[supply.index]
-            wins &= self.known < supply.blocks
-            np.copyto(to_beat, seconds, where=wins)
-            np.copyto(self.seconds, seconds, where=wins)
+                copying = np.maximum(copying, supply.ready_in)
+            seconds = starts + copying + self._compute_seconds(supply.blocks)
+            if supply.fetch_seconds:
+                seconds += supply.fetch_seconds
+            wins = (seconds < to_beat) & (lacking > 0) & nodes.reached_by[supply.index]
+            to_beat[wins] = self.seconds[wins] = seconds[wins]
             self.covered[wins] = supply.blocks
             self._chosen[wins] = number
 
@@ -153,11 +147,3 @@ class Forecast:
         self._waits_for_blocks = (nodes.free_blocks + self.known < blocks) * CROWDED_SECONDS
         self._waits_for_blocks[nodes.total_blocks < blocks] = NEVER_SECONDS
         self.seconds += self._waits_for_blocks
-
-
-def _work_seconds(nodes: Nodes) -> Reals:
-    """An engine with no fresh measurement counts as the fastest, so that it gets one."""
-    fastest = nodes.work_seconds.min()
-    if fastest == np.inf:
-        fastest = nodes.last_work_seconds
-    return np.where(nodes.work_seconds == np.inf, fastest, nodes.work_seconds)

@@ -6,11 +6,13 @@ import numpy as np
 
 from .vectors import Integers
 
-WAYS = 8
+_WAY_BITS = 3
+WAYS = 1 << _WAY_BITS
 FEWEST_SLOTS = 1 << 16
 MOST_SLOTS = 1 << 22  # of 8 bytes, and 8 more for each 64 nodes
 SLOTS_PER_NAME = 4
 _WORD_BITS = 64
+_TAKEN = np.uint64(1 << 63)
 
 
 class Holders:
@@ -22,7 +24,7 @@ class Holders:
 
     def __init__(self) -> None:
         self._keys = np.zeros(FEWEST_SLOTS, np.uint64)  # 0: vacant
-        self._bits = np.zeros((1, FEWEST_SLOTS), np.uint64)
+        self._bits = np.zeros((FEWEST_SLOTS, 1), np.uint64)
         self._entries: dict[int, int] = {}
 
     @property
@@ -39,14 +41,14 @@ class Holders:
         self._entries[node] = entries
         wanted = min(SLOTS_PER_NAME * sum(self._entries.values()), MOST_SLOTS)
         slots = max(1 << (wanted - 1).bit_length(), len(self._keys))
-        words = max(node // _WORD_BITS + 1, len(self._bits))
-        if (words, slots) != self._bits.shape:
+        words = max(node // _WORD_BITS + 1, self._bits.shape[1])
+        if (slots, words) != self._bits.shape:
             self._grow(words, slots)
 
     def forget(self, node: int) -> None:
         if self._entries.pop(node, None) is not None:
             word, bit = _place(node)
-            self._clear(node, np.flatnonzero((self._bits[word] & bit) != 0))
+            self._clear(node, np.flatnonzero((self._bits[:, word] & bit) != 0))
 
     def add(self, node: int, names: bytes) -> None:
         word, bit = _place(node)
@@ -54,7 +56,7 @@ class Holders:
         # Of the new keys that claim one slot, one wins. The others try again.
         while len(keys):
             found, slots = self._find(keys)
-            self._bits[word, slots] |= bit
+            self._bits[slots, word] |= bit
             keys = np.delete(keys, found)
             buckets = self._buckets(keys)
             vacant = self._keys.reshape(-1, WAYS)[buckets] == 0
@@ -65,19 +67,22 @@ class Holders:
     def remove(self, node: int, names: bytes) -> None:
         self._clear(node, self._find(_keys_of(names))[1])
 
-    def depths(self, names: bytes, nodes: int) -> Integers:
-        """For each of that many nodes, the length of the chain up to the last name it holds."""
-        depths = np.zeros(max(nodes, len(self._bits) * _WORD_BITS), np.intp)
-        found, slots = self._find(_keys_of(names))
+    def depths(self, names: bytes, nodes: int, beyond: int = 0) -> Integers:
+        """For each of that many nodes, the length of the chain up to the last name that it holds,
+        or 0 if that is not `beyond` so many.
+        """
+        found, slots = self._find(_keys_of(names, beyond))
+        words = self._bits.shape[1]
+        depths = np.zeros(max(nodes, words * _WORD_BITS), np.intp)
         if len(found):
-            # From the tail, so a node's bit first appears at its last name.
-            seen = np.bitwise_or.accumulate(self._bits.take(slots[::-1], axis=1), axis=1)
-            fresh = seen.copy()
-            fresh[:, 1:] ^= seen[:, :-1]
-            steps = fresh.any(axis=0).nonzero()[0]
-            bits = np.unpackbits(fresh.T[steps].ravel().view(np.uint8), bitorder="little")
-            step, node = np.divmod(bits.view(bool).nonzero()[0], len(self._bits) * _WORD_BITS)
-            depths[node] = (found[::-1][steps] + 1)[step]
+            bits = self._bits.take(slots, axis=0).ravel()
+            # Few names are the last of any node: those whose bit the next name lacks.
+            bits[:-words] &= ~bits[words:]
+            ends = (bits != 0).nonzero()[0]
+            flags = np.unpackbits(bits[ends].view(np.uint8), bitorder="little")
+            end, bit = np.divmod(flags.view(bool).nonzero()[0], _WORD_BITS)
+            name, word = np.divmod(ends[end], words)
+            np.maximum.at(depths, word * _WORD_BITS + bit, found[name] + (beyond + 1))
         return depths[:nodes]
 
     def _buckets(self, keys: Any) -> Any:
@@ -88,28 +93,28 @@ class Holders:
         buckets = self._buckets(keys)
         rows = self._keys.reshape(-1, WAYS).take(buckets, axis=0)
         matches = (rows.ravel() == keys.repeat(WAYS)).nonzero()[0]
-        found = matches // WAYS
+        found = matches >> _WAY_BITS
         return found, (buckets[found] - found) * WAYS + matches
 
     def _clear(self, node: int, slots: Any) -> None:
         word, bit = _place(node)
-        self._bits[word, slots] &= ~bit
-        self._keys[slots[~self._bits[:, slots].any(axis=0)]] = 0
+        self._bits[slots, word] &= ~bit
+        self._keys[slots[~self._bits[slots].any(axis=1)]] = 0
 
     def _grow(self, words: int, slots: int) -> None:
         """A bucket only splits, so each key can keep its way."""
         old = np.flatnonzero(self._keys != 0)
-        keys, bits = self._keys[old], self._bits[:, old]
+        keys, bits = self._keys[old], self._bits[old]
         self._keys = np.zeros(slots, np.uint64)
-        self._bits = np.zeros((words, slots), np.uint64)
+        self._bits = np.zeros((slots, words), np.uint64)
         new = self._buckets(keys) * WAYS + old % WAYS
         self._keys[new] = keys
-        self._bits[: len(bits), new] = bits
+        self._bits[new, : bits.shape[1]] = bits
 
 
-def _keys_of(names: bytes) -> Any:
+def _keys_of(names: bytes, first: int = 0) -> Any:
     """A name is a keyed hash, so any of its bits will do. One is set, to tell it from vacancy."""
-    return np.frombuffer(names, np.uint64)[::2] | np.uint64(1 << 63)
+    return np.frombuffer(names, np.uint64)[2 * first :: 2] | _TAKEN
 
 
 def _place(node: int) -> tuple[int, np.uint64]:

@@ -10,6 +10,7 @@ from ...ringbuf.status import BlockChange, Load, Status
 from . import rates
 from .backlog import Backlog
 from .holders import Holders
+from .vectors import Reals
 
 # A pool that did not answer a fetch in time is left alone for this long.
 POOL_REST_SECONDS = 5.0
@@ -34,14 +35,14 @@ class Nodes:
         self.all: dict[int, Node] = {}
         self.in_engines, self.in_pools = Holders(), Holders()  # so a pool crowds no engine out
         self.attention_parity = rates.ASSUMED_ATTENTION_PARITY
-        self.last_work_seconds = 1 / (rates.ASSUMED_TOKENS_PER_SECOND * self.attention_parity)
+        self._last_work_seconds = 1 / (rates.ASSUMED_TOKENS_PER_SECOND * self.attention_parity)
         self.prefills, self.decodes = np.zeros(0, bool), np.zeros(0, bool)  # and does nothing else
         self.serves = np.zeros(0, bool)
         self.reached_by = np.zeros((0, 0), bool)  # [source, destination]
         self.requests, self.queued_work = np.zeros(0), np.zeros(0)
         self.free_blocks, self.total_blocks = np.zeros(0), np.zeros(0)
         self.step_seconds = np.zeros(0)
-        self.work_seconds = np.zeros(0)  # infinite without a fresh measurement
+        self._measured_work_seconds = np.zeros(0)  # infinite unless it is fresh
         self.block_seconds = np.zeros(0)  # for an engine to pull one, or a pool to fetch one
         self.last_chosen = np.zeros(0)
         self._by_id: dict[int, int] = {}
@@ -80,7 +81,7 @@ class Nodes:
         node.backlog.forget_page()
         self.serves[index] = bool(offer and offer.serves)
         self.free_blocks[index] = self.total_blocks[index] = offer.blocks if offer else np.inf
-        self.step_seconds[index], self.work_seconds[index] = 0, np.inf
+        self.step_seconds[index], self._measured_work_seconds[index] = 0, np.inf
         self.reached_by[index] = False
         self.set_sources(index, ())
         if offer:
@@ -115,10 +116,11 @@ class Nodes:
                     load.bytes - before.bytes, (load.busy_ns - before.busy_ns) / 1e9, now
                 )
             if load.picoseconds_per_work != (before.picoseconds_per_work if before else 0):
-                self.work_seconds[index] = self.last_work_seconds = load.picoseconds_per_work / 1e12
+                self._last_work_seconds = load.picoseconds_per_work / 1e12
+                self._measured_work_seconds[index] = self._last_work_seconds
                 node.computed_at = now
             elif now - node.computed_at > rates.FRESH_SECONDS:
-                self.work_seconds[index] = np.inf
+                self._measured_work_seconds[index] = np.inf
             self.step_seconds[index] = load.step_ns / 1e9 if status.running else 0
             self.free_blocks[index] = status.free_blocks
             requests = status.running + status.waiting
@@ -136,6 +138,14 @@ class Nodes:
             self.serves[index] = False
         elif blocks:
             node.transfers.add(blocks * node.offer.block_bytes, seconds, now)
+
+    def work_seconds(self) -> Reals:
+        """An engine with no fresh measurement counts as the fastest, so that it gets one."""
+        measured = self._measured_work_seconds
+        fastest = measured[measured.argmin()]
+        seconds = measured.copy()
+        seconds[measured == np.inf] = self._last_work_seconds if fastest == np.inf else fastest
+        return seconds
 
     def count_backlog(self, index: int) -> None:
         backlog = self.all[index].backlog

@@ -73,15 +73,21 @@ class Router:
         nodes = self.nodes
         prefillers = prefillers[nodes.serves[prefillers]]
         wants_help = nodes.decodes & forecast.lacks_more_than(SHORT_TOKENS)
-        helped = wants_help & nodes.reached_by[prefillers].any(axis=0)
-        if not helped[answerers].any():
+        if not (len(prefillers) and np.count_nonzero(wants_help[answerers])):
             return self._pick(forecast, forecast.seconds, answerers), None
-        best = int(prefillers[forecast.seconds[prefillers].argmin()])
+        best = self._soonest(forecast, forecast.seconds, prefillers)
+        helped = wants_help & nodes.reached_by[best]
+        if np.count_nonzero(helped != wants_help):
+            helped = wants_help & nodes.reached_by[prefillers].any(axis=0)
+        if np.count_nonzero(helped[answerers]):
+            # A decode engine that is cut off from the prefill engines would stall its streams.
+            answerers = answerers[(helped == wants_help)[answerers]]
         seconds = np.where(helped, forecast.seconds_behind(best), forecast.seconds)
-        # A decode engine that is cut off from the prefill engines would stall its streams.
-        engine = self._pick(forecast, seconds, answerers[(helped == wants_help)[answerers]])
+        engine = self._pick(forecast, seconds, answerers)
         if not helped[engine]:
             return engine, None
+        if nodes.reached_by[best, engine]:
+            return engine, best
         reached = prefillers[nodes.reached_by[prefillers, engine]]
         return engine, self._soonest(forecast, forecast.seconds, reached)
 
@@ -94,7 +100,9 @@ class Router:
 
     def _soonest(self, forecast: Forecast, seconds: Reals, engines: Integers) -> int:
         seconds = seconds[engines]
-        tied = engines[seconds <= seconds.min() * (1 + TIE_SHARE) + TIE_SECONDS]
+        tied = engines[seconds <= seconds[seconds.argmin()] * (1 + TIE_SHARE) + TIE_SECONDS]
+        if len(tied) == 1:
+            return int(tied[0])
         return self._least(tied, self.nodes.requests, -forecast.known, -self.nodes.free_blocks)
 
     def _least(self, engines: Integers, *keys: Reals | Integers) -> int:
@@ -117,7 +125,9 @@ class Router:
             route.prefill_source = forecast.source(worker)
             last_tokens = route.tokens - reusable_blocks(route.tokens) * BLOCK_TOKENS
             self._claim(route, route.engine, last_tokens, sent=False)
-        self._expected.add(route, float(forecast.queue_seconds[worker]))
+        self._expected.add(
+            route, int(forecast.covered[worker]), float(forecast.queue_seconds[worker])
+        )
 
     def _claim(self, route: Route, engine: int, tokens: int, *, sent: bool) -> None:
         backlog = self.nodes.all[engine].backlog

@@ -117,7 +117,7 @@ def test_expected_prefixes_are_exact_and_go_with_their_requests(seed):
     prompts = [some_prompt(rng) for _ in range(30)]
     routes = {Route(b"".join(names), 0, rng.randrange(6)): set(names) for names in prompts}
     for route in routes:
-        expected.add(route, 0.0)
+        expected.add(route, 0, 0.0)
     for names in prompts:
         makers = expected.makers(b"".join(names), 0)
         assert all(blocks == shared(names, routes[making.route]) for making, blocks in makers)
