@@ -84,7 +84,8 @@ class Fetches:
         while names[0] not in self._reading and len(self._reading) >= self._most_reading:
             if not await _one_ends(set(self._reading.values()), deadline):
                 return
-        self._start_reads(names)
+        if not self._catalogue.status.draining:
+            self._start_reads(names)
         if names[0] in self._reading:
             await _one_ends({self._reading[names[0]]}, deadline)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...errors import HostlessError
 from ...nic.cluster_key import ClusterKey
-from ...nic.engine_info import Fingerprint
+from ...nic.fingerprint import Fingerprint
 from .sizes import shown
 from .store import FORMAT, Store, format_of
 

@@ -6,9 +6,11 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from ...errors import HostlessError
 from ...nic.cluster_key import ClusterKey
 from ...nic.handshake import HandshakeServer
 from ...nic.listeners import EngineFabrics, PoolListeners, attend
+from ...nic.memlock import check_memlock
 from .folder import Folder
 from .keeper import Keeper
 from .options import PoolOptions
@@ -27,6 +29,7 @@ async def host(
     """Until `stop` is readable. If the disk holds up the stop, it ends the process itself."""
     with ExitStack() as stack:
         folder = stack.enter_context(closing(Folder(options.disk))) if options.disk else None
+        _check_memlock(fabrics, options.memory)
         keeper = Keeper(options, folder, key, fabrics.options, asyncio.get_running_loop())
         listeners = PoolListeners(fabrics, keeper)
         failed = os.eventfd(0, os.EFD_CLOEXEC)
@@ -56,3 +59,13 @@ async def host(
             os._exit(0)  # Python would wait for the disk's threads, and the store needs no closing
         if node:
             node.tiers.close()
+
+
+def _check_memlock(fabrics: EngineFabrics, size: int) -> None:
+    try:
+        if fabrics.has_verbs:
+            check_memlock(size)
+    except HostlessError as error:
+        if fabrics.options.insists_on_rdma:
+            raise
+        log.warning("%s Until then, engines on other machines may have to use tcp.", error)

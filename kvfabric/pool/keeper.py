@@ -8,11 +8,12 @@ from concurrent.futures import Future
 from ...errors import HostlessError
 from ...nic.address import Address
 from ...nic.cluster_key import ClusterKey
-from ...nic.engine_info import Fingerprint
 from ...nic.fabric import FabricUnusable
 from ...nic.fabric_options import FabricOptions
+from ...nic.fingerprint import Fingerprint
+from ...nic.hellos import MOST_PEERS
 from ...nic.holdings import Holdings
-from ...nic.introductions import MOST_PEERS, describe
+from ...nic.introductions import describe
 from ...nic.kv_offer import KvOffer, Peer
 from ..block_names import NAME_BYTES
 from .folder import Folder

@@ -11,8 +11,8 @@ from ..._native import ffi
 from ...nic.address import Address
 from ...nic.cluster_key import ClusterKey
 from ...nic.fabric_options import FabricOptions
+from ...nic.hellos import MOST_PEERS
 from ...nic.holdings import Holdings
-from ...nic.introductions import MOST_PEERS
 from ...nic.kv_offer import KvOffer, Peer
 from ..mover import Mover
 from ..sources import Sources
