@@ -9,7 +9,7 @@ from ..errors import HostlessError
 from .encoding import decode_events
 from .records import Final, Token
 from .slot_shape import SlotShape
-from .status import BlockChange, Status
+from .status import Status
 
 STATUS_ATTEMPTS = 100
 NO_THREAD = "Cannot start a thread for the connection; raise `ulimit -u` and `ulimit -v`."
@@ -73,7 +73,7 @@ class Channel:
     def start_courier(self, doorbell: int) -> None:
         """From now on a native thread polls, and writes to that eventfd when there is news.
 
-        Only `probe` and `block_log` then wait for the fabric, and `status` may be 250 ms old.
+        Only `probe` then waits for the fabric, and `status` may be 250 ms old.
         """
         if not lib.hl_channel_start_courier(self._handle(), doorbell):
             raise HostlessError(NO_THREAD)
@@ -98,17 +98,6 @@ class Channel:
             if _checked(lib.hl_channel_read_status(self._handle(), page)):
                 return Status.from_native(page)
         return None
-
-    def block_log(self, first: int, end: int) -> list[BlockChange]:
-        """Entries from `first` up to `end`; fewer if the log has overwritten them."""
-        entries = ffi.new("HlBlockLogEntry[]", min(end - first, lib.HL_BLOCK_LOG_ENTRIES))
-        count = lib.hl_channel_read_block_log(self._handle(), first, len(entries), entries)
-        return [
-            BlockChange(
-                entry.change == lib.HL_BLOCK_STORED, ffi.buffer(ffi.addressof(entry, "name"))[:]
-            )
-            for entry in entries[0 : _checked(count)]
-        ]
 
     def traffic(self) -> Traffic:
         """What it has posted. It still answers once closed."""

@@ -155,27 +155,6 @@ int Channel::read_status(HlStatus& status) {
   return status.checksum == status_checksum(staging_.status);
 }
 
-int Channel::read_block_log(uint64_t first, uint32_t count, HlBlockLogEntry* entries) {
-  uint32_t intact = 0;
-  while (intact < count) {
-    const auto at = uint32_t((first + intact) % HL_BLOCK_LOG_ENTRIES);
-    const uint32_t run =
-        lesser(lesser(count - intact, kLogEntriesPerRead), HL_BLOCK_LOG_ENTRIES - at);
-    const uint64_t offset = offsetof(HlStatusRegion, block_log) + at * sizeof(HlBlockLogEntry);
-    const HlTransfer read{HL_READ,          staging_region_, offsetof(Staging, block_log),
-                          HL_REGION_STATUS, offset,          run * sizeof(HlBlockLogEntry)};
-    if (const int failure = transfer(&read, 1)) return failure;
-    for (uint32_t i = 0; i < run; i++) {
-      const HlBlockLogEntry& entry = staging_.block_log[i];
-      if (entry.checksum != block_log_checksum(first + intact, entry.change, entry.name)) {
-        return int(intact);
-      }
-      entries[intact++] = entry;
-    }
-  }
-  return int(intact);
-}
-
 int Channel::beat() {
   const HlTransfer write = header_words(HL_WRITE, ++staging_.header.frontend.heartbeat, 1);
   return transfer(&write, 1);

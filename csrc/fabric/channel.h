@@ -44,10 +44,6 @@ class Channel {
   // Returns 0 if the page was caught half-written.
   int read_status(HlStatus& status);
 
-  // Returns how many entries from `first` on were intact. Fewer than asked for below the log's
-  // head means that the log has overwritten them.
-  int read_block_log(uint64_t first, uint32_t count, HlBlockLogEntry* entries);
-
   int beat();
 
   HlTraffic traffic() const { return {reads_, writes_, bytes_read_, bytes_written_}; }
@@ -59,13 +55,10 @@ class Channel {
   void say_farewell();
 
  private:
-  static constexpr uint32_t kLogEntriesPerRead = 256;
-
   // The local ends of all transfers but those of the rings.
   struct Staging {
     HlSlotHeader header;
     uint64_t status[kStatusWords];
-    HlBlockLogEntry block_log[kLogEntriesPerRead];
     uint64_t discarded;
     uint64_t probe[HL_MAX_PROBE_BYTES / kWordBytes];
   };

@@ -66,11 +66,6 @@ int hl_channel_read_status(HlChannel* channel, HlStatus* status) {
   return channel->carry([&](auto& carrier) { return carrier.read_status(*status); });
 }
 
-int hl_channel_read_block_log(HlChannel* channel, uint64_t first, uint32_t count,
-                              HlBlockLogEntry* entries) {
-  return channel->rings.read_block_log(first, count, entries);
-}
-
 HlTraffic hl_channel_traffic(HlChannel* channel) { return channel->rings.traffic(); }
 
 void hl_channel_interrupt(HlChannel* channel) { channel->rings.interrupt(); }

@@ -43,8 +43,6 @@ int hl_channel_stage(HlChannel* channel, const void* record);
 int hl_channel_flush(HlChannel* channel);
 int hl_channel_receive(HlChannel* channel, HlReceived* received);
 int hl_channel_read_status(HlChannel* channel, HlStatus* status);
-int hl_channel_read_block_log(HlChannel* channel, uint64_t first, uint32_t count,
-                              HlBlockLogEntry* entries);
 
 HlTraffic hl_channel_traffic(HlChannel* channel);
 

@@ -148,8 +148,8 @@ class Engine {
   }
 
   void follow_log() {
-    HlBlockLogEntry entry;
-    CHECK_EQ(observer_.read_block_log(log_tail_, 1, &entry), 1);
+    const HlBlockLogEntry entry = memory_.status->block_log[log_tail_ % HL_BLOCK_LOG_ENTRIES];
+    CHECK_EQ(entry.checksum, block_log_checksum(log_tail_, entry.change, entry.name));
     note(entry.checksum);
     const std::pair name{entry.name.low, entry.name.high};
     CHECK(entry.change == HL_BLOCK_STORED ? logged_.insert(name).second : logged_.erase(name) == 1);
