@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -152,12 +153,16 @@ class Journey:
             self._names_cover = len(generated)
         scoring = request.score_prompt and self._progress.scored + 1 < len(request.prompt)
         tokens = len(request.prompt) + len(generated)
-        self._route = ways.cluster.route(self._names, tokens, usable, cacheable=not scoring)
+        lost = [ways.roster.members.index(member) for member in self._spurned]
+        with ways.cluster.without_sources(lost) if lost else nullcontext():
+            self._route = ways.cluster.route(self._names, tokens, usable, cacheable=not scoring)
         self._member = ways.roster.members[self._route.engine]
         self.engine, self._queued = self._member.address, True
         return self._route
 
     def _send(self, source: KvSource | None) -> None:
+        if source and source.follows and self._ways.roster.is_quiet(source.node):
+            source = replace(source, follows=False)  # more blocks are not worth waiting for
         request = replace(self._request, source=source)
         try:
             self._ticket = self._member.link.submit(request, self, self._progress, self._names)

@@ -112,6 +112,10 @@ class Roster:
             and not (member.link.full or member.link.quiet)
         ]
 
+    def is_quiet(self, node: int) -> bool:
+        links = (member.link for member in self.members if member.joined)
+        return any(link.quiet and link.engine.kv and link.engine.kv.node == node for link in links)
+
     def explain(self, causes: Mapping[Member, str], verdict: str = "No engine can serve.") -> str:
         if len(self.members) == 1:
             return " ".join(causes.values())

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -102,6 +102,16 @@ class Cluster:
         route = self._router.route(names, tokens, usable, cacheable=cacheable)
         self._hurry(route.worker)
         return route
+
+    @contextmanager
+    def without_sources(self, engines: Sequence[int]) -> Iterator[None]:
+        """For routes made within it. A link may know of a loss before the watcher does."""
+        serves, places = self._router.nodes.serves, list(engines)
+        before, serves[places] = serves[places], False
+        try:
+            yield
+        finally:
+            serves[places] = before
 
     async def prepare(self, route: Route) -> None:
         """Has the route's pool fetch the blocks, and fits the source to its answer."""
