@@ -1,5 +1,6 @@
 """The native thread that pulls KV blocks into a node's pool. csrc/fabric/mover has its rules."""
 
+import atexit
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -45,6 +46,7 @@ class Mover:
                 f"Cannot start the mover ({os.strerror(ffi.errno)}); "
                 "raise `ulimit -u`, `ulimit -n` and `ulimit -v`."
             )
+        atexit.register(self.close)  # before the interpreter frees what the thread reads
 
     def add_source(self, node: int, layout: Any, ports: Sequence[tuple[Any, Any | None]]) -> None:
         """Takes over each port's endpoint and flusher, and replaces any source of that id.
@@ -78,6 +80,7 @@ class Mover:
 
     def close(self) -> None:
         """Closes all endpoints and ends all pulls. From then on it has no sources."""
+        atexit.unregister(self.close)
         with self._changed:
             native, self._native = self._native, ffi.NULL
             self._changed.wait_for(lambda: self._calls == 0)

@@ -41,8 +41,8 @@ bool ShmEndpoint::connect(const int* region_fds, uint32_t regions, int doorbell_
     if (fstat(region_fds[i], &file) != 0) return false;
     const bool writable = (fcntl(region_fds[i], F_GETFL) & O_ACCMODE) == O_RDWR;
     // Aligned, so that each huge page of a source's pool costs one fault.
-    void* base = map_aligned(region_fds[i], uint64_t(file.st_size),
-                             PROT_READ | (writable ? PROT_WRITE : 0));
+    void* base =
+        map_aligned(region_fds[i], uint64_t(file.st_size), PROT_READ | (writable ? PROT_WRITE : 0));
     if (base == MAP_FAILED) return false;
     remote_.push_back({static_cast<uint8_t*>(base), uint64_t(file.st_size), writable});
   }

@@ -13,26 +13,22 @@ using namespace std::chrono_literals;
 
 namespace {
 
-// While it waits for one source it sees neither the device nor the others. Each bound is a
-// sixteenth of the time since it last had work, within these limits.
+// These bound its polls of the pull page, and its waits for one source, in which it sees neither
+// the device nor the others.
 constexpr std::chrono::microseconds kShortestPause = 50us, kLongestPause = 2ms;
 // With no source, every pull is a miss, and frontends know it.
 constexpr std::chrono::milliseconds kPauseWithoutSources = 250ms;
+// The device needs the cores just after a pull, for the request's first token.
+constexpr std::chrono::milliseconds kRestBeforePages = 250ms;
 
 int checked(int fd) {
   if (fd < 0) throw std::system_error(errno, std::generic_category());
   return fd;
 }
 
-template <class Duration>
-std::chrono::microseconds pause_after(Duration idle) {
+std::chrono::microseconds pause_after(std::chrono::nanoseconds idle) {
   const auto share = std::chrono::duration_cast<std::chrono::microseconds>(idle / 16);
   return std::clamp(share, kShortestPause, kLongestPause);
-}
-
-hl::mover::Settings settings_for(const HlMoverConfig& config) {
-  hl::mover::Settings settings{config.pool, config.block_bytes, config.figures, config.timeout_ns};
-  return settings;
 }
 
 }  // namespace
@@ -53,8 +49,10 @@ void HlMoverThread::Bell::ring() const {
 HlMoverThread::HlMoverThread(const HlMoverConfig& config)
     : wakes_mover_(config.wakes_mover),
       wakes_device_(config.wakes_device),
-      worked_at_(Clock::now()),
-      mover_(config.pulls, settings_for(config)) {
+      pages_(config.on_gpu ? HlRegion{} : config.pool, config.block_bytes),
+      mover_(config.pulls,
+             {config.pool, config.block_bytes, config.figures, config.timeout_ns,
+              hl::mover::kRoundBytes, [this](uint32_t block) { pages_.before_writing(block); }}) {
   const hl::SignalsBlocked blocked;
   thread_ = std::thread([this] { run(); });
   pthread_setname_np(thread_.native_handle(), "hostless-mover");
@@ -114,6 +112,9 @@ void HlMoverThread::run() {
       worked_at_ = Clock::now();
     } else if (activity.reading) {
       mover_.wait(pause_after(Clock::now() - worked_at_));
+    } else if (wants_pages() && Clock::now() - worked_at_ >= kRestBeforePages) {
+      turn.unlock();
+      pages_.extend_lead();
     } else {
       const auto longest = longest_sleep(activity);
       turn.unlock();
@@ -125,7 +126,7 @@ void HlMoverThread::run() {
 auto HlMoverThread::longest_sleep(const hl::Activity& activity) const
     -> std::optional<Clock::duration> {
   if (activity.pause_ns) return std::chrono::nanoseconds(*activity.pause_ns);
-  if (wakes_mover_.fd() >= 0) return std::nullopt;
+  if (wakes_mover_.fd() >= 0) return wants_pages() ? std::optional(kRestBeforePages) : std::nullopt;
   if (!mover_.has_sources()) return kPauseWithoutSources;
   return pause_after(Clock::now() - worked_at_);
 }

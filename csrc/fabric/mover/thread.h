@@ -6,6 +6,7 @@
 
 #include "fabric/mover/api.h"
 #include "fabric/mover/mover.h"
+#include "fabric/mover/pool_pages.h"
 
 struct HlMoverThread {
   // Throws std::system_error if it cannot get its descriptors or its thread.
@@ -38,11 +39,15 @@ struct HlMoverThread {
   std::unique_lock<std::mutex> take_turn();
   hl::Activity step();
   void run();
+  bool wants_pages() const { return mover_.has_sources() && pages_.lead_is_short(); }
   std::optional<Clock::duration> longest_sleep(const hl::Activity& activity) const;
   void sleep(std::optional<Clock::duration> longest) const;
 
   const Bell wakes_mover_, wakes_device_, sources_changed_;
+
+  // The thread's own.
   Clock::time_point worked_at_;
+  hl::mover::PoolPages pages_;
 
   // A caller waits for `mutex_` while it holds the turnstile, so a busy thread cannot starve it.
   std::mutex turnstile_, mutex_;
