@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.native_builds import build
+from support.native_builds import build, require_verbs_header
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("verbs_header")]
 
@@ -19,11 +19,7 @@ TIME_LIMIT = 120
 
 @pytest.fixture(scope="module")
 def verbs_header():
-    command = [*shlex.split(os.environ.get("CXX", "c++")), "-E", "-xc++", "-"]
-    probe = subprocess.run(command, input=b"#include <infiniband/verbs.h>", capture_output=True)
-    if probe.returncode != 0:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("NOT TESTED against libibverbs. Run: sudo apt-get install libibverbs-dev")
+    require_verbs_header()
 
 
 def run(program):

@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from hostless.errors import HostlessError
+from hostless.nic import memlock
 from hostless.nic.memlock import is_exempt
 
 # In a process of its own, because a hard limit cannot be raised again.
@@ -52,3 +54,12 @@ def test_cap_ipc_lock_counts_only_in_the_initial_user_namespace(
     if uid_map:
         (tmp_path / "uid_map").write_text(uid_map)
     assert is_exempt(tmp_path) is exempt
+
+
+def test_what_is_pinned_already_counts_against_the_limit(tmp_path, monkeypatch):
+    (tmp_path / "status").write_text("VmLck:\t       8 kB\nVmPin:\t      60 kB\n")
+    monkeypatch.setattr(memlock.pinned_bytes, "__defaults__", (tmp_path,))
+    monkeypatch.setattr(memlock, "lockable_bytes", lambda: 65536)
+    memlock.check_room_to_pin(4096)
+    with pytest.raises(HostlessError, match="65,537 bytes"):
+        memlock.check_room_to_pin(4097)

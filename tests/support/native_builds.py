@@ -4,6 +4,7 @@ import fcntl
 import functools
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,14 @@ def build(variant: str, target: str) -> tuple[str, ...]:
         _configure(folder, options)
         _cmake("--build", folder, "--target", target, "-j", len(os.sched_getaffinity(0)))
     return (*_launcher(variant), str(folder / "bin" / target))
+
+
+def require_verbs_header():
+    command = [*shlex.split(os.environ.get("CXX", "c++")), "-E", "-xc++", "-"]
+    probe = subprocess.run(command, input=b"#include <infiniband/verbs.h>", capture_output=True)
+    if probe.returncode != 0:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("NOT TESTED against libibverbs. Run: sudo apt-get install libibverbs-dev")
 
 
 def _is_cross(variant):

@@ -1,4 +1,4 @@
-"""A node with made-up holdings and no device, whose host's loop runs on a thread."""
+"""Nodes with no device: one that shows made-up holdings, and one that pulls."""
 
 import os
 import random
@@ -7,6 +7,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing
 
 from hostless._native import ffi, lib
+from hostless.kvfabric.mover import Mover
+from hostless.kvfabric.sources import Sources
 from hostless.nic.address import LOOPBACK, Address
 from hostless.nic.engine_fabrics import EngineFabrics
 from hostless.nic.fabric import GpuRange
@@ -19,6 +21,7 @@ from hostless.nic.listeners import PoolListeners
 from hostless.nic.memory_file import MemoryFile
 from hostless.nic.node_listeners import attend
 from support.links import KEY, PATIENCE
+from support.processes import wait_until
 
 MODEL = Fingerprint(weights="w", quantisation="q", config="c", tokenizer="t", kv_layout="k")
 BLOCKS, BLOCK_BYTES = 16, 4096
@@ -54,7 +57,7 @@ class Memory:
 
 
 class Node:
-    """It is its own keeper: it notes introductions, and leaves fetches for the test to end."""
+    """Its host's loop runs on a thread. It notes introductions, and leaves fetches to the test."""
 
     def __init__(self, node, *, port=0, blocks="host", shown=True, fingerprint=MODEL, **options):
         self._stack = stack = ExitStack()
@@ -113,6 +116,42 @@ class Node:
         while not attend(self._handshakes, listeners, [self._stop], listeners.longest_wait()):
             pass
         os.eventfd_read(self._stop)
+
+
+class Puller:
+    """A mover and its sources. `added` lists the nodes that the mover has been given, in order."""
+
+    NODE = 1
+
+    def __init__(self, **options):
+        self._stack = stack = ExitStack()
+        self.added = added = []
+
+        class NotingMover(Mover):
+            def add_source(self, node, *rest):
+                super().add_source(node, *rest)
+                added.append(node)
+
+        self._pool = pool = Memory(stack, "puller", BLOCKS * BLOCK_BYTES)
+        pulls, figures = ffi.new("HlPullPage *"), ffi.new("HlMoverFigures *")
+        terms = pulls, pool.address, pool.file.size, BLOCK_BYTES, figures, PATIENCE
+        stack.callback(os.close, doorbell := os.eventfd(0, os.EFD_NONBLOCK))
+        self.mover = NotingMover(*terms, wakes_mover=doorbell, wakes_device=None)
+        stack.callback(self.mover.close)
+        self.sources = Sources(self.mover, KEY, FabricOptions(**options), offer_of(self.NODE))
+        stack.callback(self.sources.close)
+
+    def introduce(self, *peers):
+        return self.sources.introduce(peers)
+
+    def wait_for(self, *nodes):
+        wait_until(lambda: self.mover.sources() == set(nodes), f"the sources {nodes}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
 
 
 _REGISTERED = []  # memory must outlive the endpoints that know it

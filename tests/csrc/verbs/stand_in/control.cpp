@@ -68,3 +68,7 @@ Counts counts() {
 }
 
 }  // namespace stand_in
+
+// For tests in Python.
+extern "C" int stand_in_live_objects() { return stand_in::counts().live_objects; }
+extern "C" int stand_in_dmabuf_regions() { return stand_in::counts().dmabuf_regions; }
