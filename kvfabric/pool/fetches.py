@@ -90,7 +90,8 @@ class Fetches:
             await _one_ends({self._reading[names[0]]}, deadline)
 
     def _start_reads(self, names: Sequence[bytes]) -> None:
-        catalogue, entries = self._catalogue, {}
+        catalogue = self._catalogue
+        entries: dict[bytes, int] = {}
         for name in names:
             if name not in self._reading and catalogue.find(MEMORY, name) is None:
                 entry = catalogue.find(DISK, name)

@@ -65,7 +65,7 @@ class Store:
                     sound, unsound = index.scan(data, first)
                     whole = sound["place"] < os.fstat(self._blocks).st_size // self.block_bytes
                     runs.append(sound[whole])
-                    damaged += unsound + np.count_nonzero(~whole)
+                    damaged += unsound + int(np.count_nonzero(~whole))
         except OSError as error:
             log.warning("Cannot read all of %s (%s)", self.path, error.strerror)
         if damaged:
