@@ -42,7 +42,8 @@ class Fetcher:
                 return 0
             call = next(self._numbers)
             answered = self._calls[call] = asyncio.get_running_loop().create_future()
-            sending = socket.send(encode_hello(self._key, fetch=Fetch(call, names)))
+            hello = encode_hello(self._key, fetch=Fetch(call, names))
+            sending = asyncio.ensure_future(socket.send(hello))
             try:
                 answer = accepted(await answered, Fetched, self._address)
             finally:

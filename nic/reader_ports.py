@@ -17,6 +17,7 @@ from .fabric import FabricUnusable, GpuRange, SlotsTaken
 from .fabric_options import FabricOptions
 from .memlock import check_room_to_pin
 from .port_choice import PortChoice, named_ports
+from .rdma_ports import find_ports
 from .threads import finish_in_thread
 from .verbs_library import QueuePair
 
@@ -79,7 +80,7 @@ class PortJoiner:
         best = verbs.port_towards(offer, options, self._local_address)
         if not every_port:
             return [best]
-        choices, ports = [best], verbs.find_ports()
+        choices, ports = [best], find_ports()
         for port in named_ports(ports, options.rdma_device) if options.rdma_device else ports:
             only_it = replace(options, rdma_device=f"{port.device}:{port.number}")
             with suppress(FabricUnusable):

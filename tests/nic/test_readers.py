@@ -12,11 +12,12 @@ import pytest
 from msgspec.structs import replace
 
 from hostless._native import lib
-from hostless.nic import readers
+from hostless.nic import readers, shm
 from hostless.nic.cluster_key import ClusterKey
 from hostless.nic.fabric import FabricUnusable, GpuRange
 from hostless.nic.fabric_options import FabricOptions
-from hostless.nic.handshake import NotReady, RefusedError
+from hostless.nic.handshake import NotReady, RefusedError, ask_node
+from hostless.nic.hellos import ReaderWelcome
 from hostless.nic.reading import confirm, dial_reader
 from support.links import KEY, PATIENCE
 from support.nodes import DIRECTORY, KV_BLOCKS, MODEL, STATUS, Node, transfer
@@ -57,6 +58,12 @@ def test_a_watcher_cannot_reach_the_blocks(node, fabric):
     with reader(node, fabric, blocks=False) as reading:
         assert transfer(endpoint_of(reading), STATUS) == node.regions[STATUS].bytes[:64]
         assert transfer(endpoint_of(reading), KV_BLOCKS) == lib.HL_FABRIC_OUT_OF_RANGE
+
+
+def test_a_watcher_is_not_even_sent_the_blocks_descriptor(node):
+    welcome = asyncio.run(ask_node(node.address, KEY, ReaderWelcome, read="watcher"))
+    with pytest.raises(OSError, match="open files"):  # as when the kernel drops one
+        asyncio.run(shm.connect(welcome.shm, reader_regions=3))
 
 
 @on_each_fabric
