@@ -9,14 +9,15 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from ..nic.user_folders import cache_home
+
 log = logging.getLogger(__name__)
 
 CHECKSUM_BYTES = 32
 
 
 def folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "hostless", "kernels")
+    return cache_home() / "kernels"
 
 
 def fetch(key_parts: Iterable[str | bytes]) -> bytes | None:

@@ -14,11 +14,16 @@ Formats in device memory:
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from ..ringbuf.records import BLOCK_TOKENS
 from .launches import Pointer
 from .operations import Buffer, Constants, Heads, Matrix, Rows, Vector
 
-BLOCK_TOKENS = 16
 ROW_ALIGNMENT = 16
+
+
+def power_of_two(count: int) -> int:
+    """The least one that is not below `count`."""
+    return 1 << (count - 1).bit_length()
 
 
 def row_stride(width: int) -> int:

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import HostlessError
+from ..nic.user_folders import config_home
 from .matmul.defaults import default_tile
 from .matmul.tile import Shape, Tile
 from .step import Chip
@@ -42,8 +43,7 @@ def tile_for(shape: Shape, chip: Chip) -> Tile:
 
 
 def table_path(chip: Chip) -> Path:
-    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return Path(home, "hostless", "tiles", re.sub(r"[^A-Za-z0-9]+", "-", chip.name) + ".json")
+    return config_home() / "tiles" / (re.sub(r"[^A-Za-z0-9]+", "-", chip.name) + ".json")
 
 
 def save(chip: Chip, tiles: Mapping[Shape, Tile]) -> Path:

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from ..errors import HostlessError
+from .user_folders import config_home
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +46,7 @@ class ClusterKey:
 
 
 def key_file() -> Path:
-    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return Path(home, "hostless", "cluster.key")
+    return config_home() / "cluster.key"
 
 
 def _trimmed(secret: str) -> str:

@@ -10,8 +10,15 @@ from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from ..._native import ffi
-from ...kernels.step import BLOCK_TOKENS, Bucket
-from ...ringbuf.records import MAX_LOGIT_BIASES, MAX_STOP_IDS, MAX_TOP_LOGPROBS, Sampling
+from ...gpu_runtime.capacity import blocks_for
+from ...kernels.step import Bucket
+from ...ringbuf.records import (
+    BLOCK_TOKENS,
+    MAX_LOGIT_BIASES,
+    MAX_STOP_IDS,
+    MAX_TOP_LOGPROBS,
+    Sampling,
+)
 
 # In every word that the scheduler has not written. As an index it is far out of any range.
 UNWRITTEN = 0x7F7F7F7F
@@ -118,22 +125,18 @@ class Batch:
             "stop_id_count": column(len(run.stop_ids) for run in runs),
             "bias_count": column(len(run.biases) for run in runs),
             "seat_tokens": table(self.max_length, (run.tokens for run in runs)),
-            "blocks": table(_blocks_for(self.max_length), (run.blocks for run in runs)),
+            "blocks": table(blocks_for(self.max_length), (run.blocks for run in runs)),
             "stop_ids": table(MAX_STOP_IDS, (run.stop_ids for run in runs)),
             "biases": table(MAX_LOGIT_BIASES * BIAS_WORDS, map(_bias_words, runs)),
         }
 
 
-def _blocks_for(tokens: int) -> int:
-    return -(-tokens // BLOCK_TOKENS)
-
-
 def _with_blocks(runs: list[Run], draw: random.Random) -> list[Run]:
     stated = {block for run in runs for block in run.blocks}
-    total = sum(_blocks_for(len(run.tokens)) for run in runs) + SPARE_BLOCKS
+    total = sum(blocks_for(len(run.tokens)) for run in runs) + SPARE_BLOCKS
     free = [block for block in draw.sample(range(total), total) if block not in stated]
     return [
-        replace(run, blocks=run.blocks or [free.pop() for _ in range(_blocks_for(len(run.tokens)))])
+        replace(run, blocks=run.blocks or [free.pop() for _ in range(blocks_for(len(run.tokens)))])
         for run in runs
     ]
 

@@ -19,7 +19,6 @@ from ...gpu_runtime.cuda.tuning.timing import seconds
 from ...kernels.launches import ELEMENT_BYTES, Launch, Pointer
 from ...kernels.operations import Buffer, Constants, Heads, Matrix, Rows, Vector
 from ...kernels.step import (
-    BLOCK_TOKENS,
     Bucket,
     Chip,
     SchedulerView,
@@ -28,6 +27,7 @@ from ...kernels.step import (
     block_elements,
     row_stride,
 )
+from ...ringbuf.records import BLOCK_TOKENS
 from .batch import Batch
 
 TORCH_TYPES = {

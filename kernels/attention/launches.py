@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
+from ...ringbuf.records import BLOCK_TOKENS
 from ..launches import Argument, Constant, Launch, Pointer, launch
 from ..operations import Attention, RopeKvWrite
-from ..step import BLOCK_TOKENS, Step, block_elements, row_stride
-from .tiles import DECODE_ROWS, decode_tile, power_of_two, prompt_tile, tile_columns
+from ..step import Step, block_elements, power_of_two, row_stride
+from .tiles import DECODE_ROWS, decode_tile, prompt_tile, tile_columns
 
 _NO_WINDOW = 2**30
 _ROPE_TILE_ELEMENTS = 1024  # of each half: 16 bytes for each thread

@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from .. import step
+from ...ringbuf import records
 
-BLOCK_TOKENS = tl.constexpr(step.BLOCK_TOKENS)
+BLOCK_TOKENS = tl.constexpr(records.BLOCK_TOKENS)
 # Finite, so that a row that has seen nothing yet does not subtract infinity from infinity.
 NO_PEAK = tl.constexpr(-1e30)
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...errors import HostlessError
-from ..step import Chip
+from ..step import Chip, power_of_two
 
 MAX_HEAD_WIDTH = 256
 DECODE_ROWS = 16
@@ -44,11 +44,6 @@ _LARGE_PROMPT_TILES = _PROMPT_TILES | {
     128: [Tile(128, 64, 8, 3), *_PROMPT_TILES[128]],
     256: [Tile(64, 32, 8, 3), *_PROMPT_TILES[256]],
 }
-
-
-def power_of_two(count: int) -> int:
-    """The least one that is not below `count`."""
-    return 1 << (count - 1).bit_length()
 
 
 def tile_columns(width: int) -> int:

@@ -2,7 +2,7 @@
 
 from ..launches import ELEMENT_BYTES, Argument, Launch, Pointer, launch
 from ..operations import Embed, GatherLogitRows, RmsNorm, RopeAngles
-from ..step import Step, row_stride
+from ..step import Step, power_of_two, row_stride
 
 COPY_TILE = 1024
 ANGLE_TILE = 64
@@ -48,7 +48,7 @@ def rms_norm(op: RmsNorm, step: Step) -> list[Launch]:
         "stride": row_stride(width),
         "epsilon": float(op.epsilon),
     }
-    tile = min(1 << (width - 1).bit_length(), LARGEST_NORM_TILE)
+    tile = min(power_of_two(width), LARGEST_NORM_TILE)
     constants = {"WIDTH": width, "TILE": tile}
     warps = max(tile // NORM_COLUMNS_PER_WARP, 1)
     grid = (step.bucket.rows(rows),)

@@ -2,7 +2,7 @@
 
 from ..launches import Argument, Launch, launch
 from ..operations import Sample
-from ..step import Step, row_stride
+from ..step import Step, power_of_two, row_stride
 from . import layout
 
 SMALLEST_SLICE, LARGEST_SLICE = 256, 4096
@@ -13,9 +13,9 @@ LEAST_WARPS = 4  # that hold a list of biases in their registers with ease
 
 def sample(op: Sample, step: Step) -> list[Launch]:
     scheduler, rows, width = step.scheduler, step.bucket.logit_rows, op.logits.width
-    columns = min(max(_power_of_two(width) // WANTED_SLICES, SMALLEST_SLICE), LARGEST_SLICE)
+    columns = min(max(power_of_two(width) // WANTED_SLICES, SMALLEST_SLICE), LARGEST_SLICE)
     slices = -(-width // columns)
-    constants = {"SLICE": columns, "SLICES": _power_of_two(slices)}
+    constants = {"SLICE": columns, "SLICES": power_of_two(slices)}
 
     def scratch(name: str, element: str, each_row: int) -> Argument:
         return step.memory.scratch(f"sampling {name}", element, rows * each_row)
@@ -69,7 +69,3 @@ def sample(op: Sample, step: Step) -> list[Launch]:
         )
         for name, arguments in own.items()
     ]
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()

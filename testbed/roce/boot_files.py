@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import HostlessError
+from ...nic.user_folders import cache_home
 from .packages import UnavailableError, find, run_tool, static_busybox
 
 log = logging.getLogger(__name__)
@@ -39,8 +40,7 @@ class BootFiles:
 
 
 def cache_folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "hostless").resolve()
+    return cache_home().resolve()
 
 
 def unwritable(error: OSError) -> HostlessError:

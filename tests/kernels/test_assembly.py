@@ -4,8 +4,9 @@ from itertools import chain
 
 import pytest
 
+from hostless.bench.gpu_check.speed.shapes import LLAMA_3_8B
 from hostless.kernels.compiler import compile_kernels
-from support.chips import CHIPS, LLAMA_3_8B, lowered
+from support.chips import CHIPS, lowered
 
 pytestmark = pytest.mark.slow
 

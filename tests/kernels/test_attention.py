@@ -4,13 +4,14 @@ import pytest
 
 from hostless.bench.gpu_check.probes import attention as probes
 from hostless.bench.gpu_check.rig import Mismatch
+from hostless.bench.gpu_check.speed.shapes import LLAMA_3_8B
 from hostless.errors import HostlessError
 from hostless.gpu_runtime.cuda.driver import CudaError
 from hostless.kernels.attention.launches import attention
 from hostless.kernels.attention.tiles import decode_tile
 from hostless.kernels.compiler import compile_kernels
 from hostless.kernels.step import block_elements
-from support.chips import CHIPS, LLAMA_3_8B, lowered
+from support.chips import CHIPS, lowered
 from support.soft_gpu import gpu, soft_gpu  # noqa: F401
 
 

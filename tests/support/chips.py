@@ -1,4 +1,4 @@
-"""Real GPUs, as a step sees them beside the persistent scheduler, and a model to lower for them."""
+"""Real GPUs, as a step sees them beside the persistent scheduler."""
 
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,20 +20,6 @@ CHIPS = {
     "L40S": Chip("NVIDIA L40S", 89, 141, 99 * 1024),
     "H100": Chip("NVIDIA H100 80GB HBM3", 90, 131, 227 * 1024),
     "B200": Chip("NVIDIA B200", 100, 147, 227 * 1024),
-}
-LLAMA_3_8B = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "vocab_size": 128256,
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "max_position_embeddings": 8192,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 500000.0,
-    "dtype": "bfloat16",
 }
 
 

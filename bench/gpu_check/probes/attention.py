@@ -9,7 +9,8 @@ import torch
 from ....gpu_runtime.cuda.driver import Gpu
 from ....kernels.attention.launches import attention, rope_kv_write
 from ....kernels.operations import Attention, Buffer, Heads, RopeKvWrite, Tensor, Vector
-from ....kernels.step import BLOCK_TOKENS, Step, block_elements
+from ....kernels.step import Step, block_elements
+from ....ringbuf.records import BLOCK_TOKENS
 from ..batch import Batch, Run
 from ..rig import Mismatch, Rig, compare
 

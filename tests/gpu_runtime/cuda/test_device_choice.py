@@ -6,8 +6,8 @@ import re
 
 import pytest
 
+from hostless.bench.gpu_check.speed.shapes import LLAMA_3_8B
 from support import soft_gpu
-from support.chips import LLAMA_3_8B
 from support.clients import text_of
 from support.gpu_servers import FLAGS, GpuEngine, after_python
 from support.processes import HOSTLESS, Engine, Serve, run_hostless
