@@ -27,8 +27,9 @@ def attach(publisher: "zmq.Socket[bytes]", text: str) -> str:
                 publisher.connect(f"tcp://{typed}")  # by name, which may come to mean another host
                 return f"to the subscriber at tcp://{typed}"
             publisher.bind(f"tcp://{numeric}")
-    except (zmq.ZMQError, OSError) as error:
-        cause = os.strerror(error.errno) if error.errno else error
+    except (zmq.ZMQError, OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number else error
         raise HostlessError(
             f"Cannot publish KV events on {text} ({cause}); give --kv-events another address."
         ) from error
