@@ -59,9 +59,9 @@ def summarize(url: str, load: Load, replies: Sequence[Reply]) -> Summary:
         requests_per_s=len(completed) / duration,
         input_tokens_per_s=None if input_tokens is None else input_tokens / duration,
         output_tokens_per_s=None if output_tokens is None else output_tokens / duration,
-        time_to_first_token_ms=_latency(reply.time_to_first_token for reply in completed),
-        inter_token_gap_ms=_latency(gap for reply in completed for gap in reply.gaps),
-        request_latency_ms=_latency(reply.ended_at - reply.sent_at for reply in completed),
+        time_to_first_token_ms=latency(reply.time_to_first_token for reply in completed),
+        inter_token_gap_ms=latency(gap for reply in completed for gap in reply.gaps),
+        request_latency_ms=latency(reply.ended_at - reply.sent_at for reply in completed),
     )
 
 
@@ -76,7 +76,7 @@ def percentile(ordered: Sequence[float], percent: float) -> float:
     return below + (above - below) * (rank % 1)
 
 
-def _latency(seconds: Iterable[float]) -> Latency | None:
+def latency(seconds: Iterable[float]) -> Latency | None:
     ordered = sorted(1000 * value for value in seconds)
     if not ordered:
         return None
@@ -119,13 +119,13 @@ def _throughput_table(summary: Summary) -> str:
 
 def _latency_table(summary: Summary) -> str:
     rows = [["Latency (ms)", *Latency.__struct_fields__]]
-    for label, latency in (
+    for label, times in (
         ("Time to first token", summary.time_to_first_token_ms),
         ("Inter-token gap", summary.inter_token_gap_ms),
         ("Whole request", summary.request_latency_ms),
     ):
-        if latency:
-            rows.append([label, *(f"{ms:,.1f}" for ms in msgspec.structs.astuple(latency))])
+        if times:
+            rows.append([label, *(f"{ms:,.1f}" for ms in msgspec.structs.astuple(times))])
     return format_table(rows)
 
 

@@ -3,18 +3,18 @@
 import argparse
 import asyncio
 import os
-import signal
 import sys
 from functools import partial
 
 import uvloop
 
 from ...errors import HostlessError
+from ..checkpoint import read_checkpoint
 from ..result_file import writable_path, write_json
-from .checkpoint import read_checkpoint
+from ..servers import until_signalled
 from .comparison import MAX_ROUNDS, NAMES, Comparison
-from .report import Samples, compare, format_rows
-from .servers import hostless_launch, peer_launches
+from .launches import hostless_launch, peer_launches
+from .report import compare, format_rows
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -50,19 +50,11 @@ def run(args: argparse.Namespace) -> None:
         read_checkpoint(args.model),
         args.rounds,
     )
-    rows = compare(uvloop.run(_until_signalled(comparison, args.only)))
+    rows = compare(uvloop.run(until_signalled(comparison.run(args.only))))
     print(format_rows(rows), flush=True)
     if path:
         settings = {"model": args.model, "threads": args.threads, "rounds": args.rounds}
         write_json(path, settings | {"measures": rows})
-
-
-async def _until_signalled(comparison: Comparison, names: list[str]) -> Samples:
-    """A signal cancels the run, which ends the servers on its way out."""
-    task = asyncio.create_task(comparison.run(names))
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    return await task
 
 
 if __name__ == "__main__":

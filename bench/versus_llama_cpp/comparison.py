@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from typing import NamedTuple, TypeVar
 
-from .checkpoint import Checkpoint
+from ..checkpoint import Checkpoint
+from ..servers import Launch, running
 from .report import Samples
-from .servers import Launch, running
 from .workloads import STREAMS, Sample, Workloads
 
 Item = TypeVar("Item")

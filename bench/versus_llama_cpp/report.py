@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..table import format_table
-from .servers import HOSTLESS
+from .launches import HOSTLESS
 
 Samples = Mapping[str, Mapping[str, Sequence[float]]]  # by measure, then by server
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ...errors import HostlessError
+from ..checkpoint import Checkpoint
 from ..client import COMPLETIONS, request_body
 from ..prompts import PromptMaker
 from ..reply import Reply
+from ..servers import Server
 from ..summary import wall_time
 from . import process_stats
-from .checkpoint import Checkpoint
-from .servers import Server
 
 SHORT_PROMPT = 16
 DECODED_TOKENS = 128

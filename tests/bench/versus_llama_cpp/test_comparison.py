@@ -10,11 +10,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from hostless.bench import servers
+from hostless.bench.checkpoint import Checkpoint, read_checkpoint
 from hostless.bench.reply import Reply
-from hostless.bench.versus_llama_cpp import comparison, servers, workloads
-from hostless.bench.versus_llama_cpp.checkpoint import Checkpoint, read_checkpoint
+from hostless.bench.servers import Launch, running
+from hostless.bench.versus_llama_cpp import comparison, workloads
+from hostless.bench.versus_llama_cpp.launches import HOSTLESS, peer_launches
 from hostless.bench.versus_llama_cpp.report import MEASURES, compare, format_rows
-from hostless.bench.versus_llama_cpp.servers import HOSTLESS, Launch, peer_launches, running
 from hostless.errors import HostlessError
 
 CHECKPOINT = Checkpoint({f"word{n}": n for n in range(300)}, tensor_bytes=1000)
@@ -120,7 +122,7 @@ def test_a_stuck_server_that_ignores_sigterm_is_ended_with_its_child(journal, mo
 def test_a_server_dies_with_a_benchmark_that_is_killed(journal):
     program = """
 import asyncio, os, sys
-from hostless.bench.versus_llama_cpp.servers import Launch, running
+from hostless.bench.servers import Launch, running
 command = ["sh", "-c", 'echo $$ > "$0"; exec sleep 60', sys.argv[1]]
 asyncio.run(running(Launch("peer", command, os.environ)).__aenter__())
 """

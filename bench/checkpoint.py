@@ -1,4 +1,4 @@
-"""What the benchmark needs to know of the model."""
+"""What a benchmark needs to know of the model."""
 
 import os
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
-from ...errors import HostlessError
-from ..prompts import WORDS
-from ..reply import one_line
+from ..errors import HostlessError
+from .prompts import WORDS
+from .reply import one_line
 
 WEIGHT_FILES = "model*.safetensors"
 

@@ -1,0 +1,1 @@
+"""What the KV fabric gains: a peer's prefix, disaggregation, and the cost of routing."""
