@@ -1,6 +1,7 @@
 """One engine of a fleet, from before it first answers."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 
 from ...errors import HostlessError
@@ -8,6 +9,8 @@ from ...nic.address import Address
 from ...nic.back_off import BackOff
 from ...nic.link import FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS, EngineLink
 from .limits import context_tokens
+
+log = logging.getLogger(__name__)
 
 
 class Member:
@@ -46,14 +49,20 @@ class Member:
 
     async def _join(self) -> None:
         back_off = BackOff(FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS)
-        while not self.joined:
+        while True:
             try:
                 await self.link.open(None)
             except HostlessError as error:
-                if str(error) != str(self.failure):
-                    self.failure = error
-                    self._on_news(self)
-                await back_off.pause()
+                self._fail(error)
+            except Exception:  # or this task would end unseen, and start-up wait for nothing
+                log.exception("Joining the engine at %s failed", self.address)
+                self._fail(HostlessError("The frontend failed to connect: its log has the cause."))
             else:
                 self.joined, self.failure = True, None
-                self._on_news(self)
+                return self._on_news(self)
+            await back_off.pause()
+
+    def _fail(self, error: HostlessError) -> None:
+        if str(error) != str(self.failure):
+            self.failure = error
+            self._on_news(self)

@@ -65,6 +65,8 @@ def test_nodes_start_in_any_order_and_a_request_goes_only_where_it_fits(cluster)
     (large,) = cluster.engines(["--listen", large])
     await_connections(frontend, [small, large], [pool])
     assert {ask(frontend, prompt_of(200, seed)).engine for seed in range(4)} == {large.address}
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "ignore_eos": True}
+    assert fetch(frontend, "/v1/chat/completions", chat)[1]["usage"]["total_tokens"] == 100
 
     kill(large)
     await_figures(frontend, lambda now: not now["node_up", large], "the loss")
