@@ -40,8 +40,10 @@ async def complete(request):
     chunk = {"choices": [{"text": "?" if args.fault == "wrong-word" else f" word{token}"}]}
     response = web.StreamResponse()
     await response.prepare(request)
-    for _ in range(min(count, 8) if args.fault == "stream-ends" else count):
+    for sent in range(min(count, 8) if args.fault == "stream-ends" else count):
         await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
+        if sent == 0 and count > 1:
+            await asyncio.sleep(0.05)  # a reply that comes in one read has no decode rate
         await asyncio.sleep(0.002 if count > 1000 else 0)
     await response.write(f"data: {json.dumps({'usage': usage})}\n\ndata: [DONE]\n\n".encode())
     return response
