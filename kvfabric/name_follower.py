@@ -36,6 +36,7 @@ class NameFollower:
         self._reader = reader
         self._offer = offer
         self._listener = listener
+        self._tail = self._next_entry = self._fruitless_reads = 0
         self._start_over(head)
 
     async def advance(self, head: int) -> bool:

@@ -59,7 +59,7 @@ def report(found: dict[str, Outcome]) -> str:
     outcomes = found.values()
     gaps = [outcome.inter_token_gap_ms for outcome in outcomes]
     firsts = [outcome.time_to_first_token_ms for outcome in outcomes]
-    figures = {
+    figures: dict[str, list[float]] = {
         "Inter-token gap, p99 (ms)": [times.p99 for times in gaps],
         "Inter-token gap, p50 (ms)": [times.p50 for times in gaps],
         "Inter-token gap, longest (ms)": [times.max for times in gaps],

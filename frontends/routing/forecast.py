@@ -24,7 +24,7 @@ NEVER_SECONDS = 1e6
 
 
 class Supply(NamedTuple):
-    index: int
+    node: int
     blocks: int
     fetch_seconds: float = 0.0
     ready_in: float | None = None  # if the node has yet to compute them
@@ -63,7 +63,7 @@ class Forecast:
 
     def source(self, engine: int) -> KvSource | None:
         supply = self.supply(engine)
-        offer = supply and self._nodes.all[supply.index].offer
+        offer = supply and self._nodes.all[supply.node].offer
         if not (supply and offer):
             return None
         return KvSource(offer.node, supply.blocks, follows=supply.ready_in is not None)
@@ -137,7 +137,7 @@ class Forecast:
             seconds = starts + copying + self._compute_seconds(supply.blocks)
             if supply.fetch_seconds:
                 seconds += supply.fetch_seconds
-            wins = (seconds < to_beat) & (lacking > 0) & nodes.reached_by[supply.index]
+            wins = (seconds < to_beat) & (lacking > 0) & nodes.reached_by[supply.node]
             to_beat[wins] = self.seconds[wins] = seconds[wins]
             self.covered[wins] = supply.blocks
             self._chosen[wins] = number

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .vectors import Integers
 
@@ -23,8 +24,7 @@ class Holders:
     """
 
     def __init__(self) -> None:
-        self._keys = np.zeros(FEWEST_SLOTS, np.uint64)  # 0: vacant
-        self._bits = np.zeros((FEWEST_SLOTS, 1), np.uint64)
+        self._keys, self._bits = _table(FEWEST_SLOTS, 1)
         self._entries: dict[int, int] = {}
 
     @property
@@ -46,7 +46,11 @@ class Holders:
             self._grow(words, slots)
 
     def forget(self, node: int) -> None:
-        if self._entries.pop(node, None) is not None:
+        if self._entries.pop(node, None) is None:
+            return
+        if not self._entries:  # spares a lone pool's millions of names the sweep
+            self._keys, self._bits = _table(FEWEST_SLOTS, 1)
+        else:
             word, bit = _place(node)
             self._clear(node, np.flatnonzero((self._bits[:, word] & bit) != 0))
 
@@ -105,11 +109,15 @@ class Holders:
         """A bucket only splits, so each key can keep its way."""
         old = np.flatnonzero(self._keys != 0)
         keys, bits = self._keys[old], self._bits[old]
-        self._keys = np.zeros(slots, np.uint64)
-        self._bits = np.zeros((slots, words), np.uint64)
+        self._keys, self._bits = _table(slots, words)
         new = self._buckets(keys) * WAYS + old % WAYS
         self._keys[new] = keys
         self._bits[new, : bits.shape[1]] = bits
+
+
+def _table(slots: int, words: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    """Keys, of which 0 is a vacancy, and their nodes' bits."""
+    return np.zeros(slots, np.uint64), np.zeros((slots, words), np.uint64)
 
 
 def _keys_of(names: bytes, first: int = 0) -> Any:

@@ -117,8 +117,8 @@ class Router:
     def _commit(self, route: Route, forecast: Forecast) -> None:
         nodes, worker = self.nodes, route.worker
         route.known_blocks = int(forecast.known[worker])
-        if (supply := forecast.supply(worker)) and nodes.all[supply.index].is_pool:
-            route.pool = supply.index
+        if (supply := forecast.supply(worker)) and nodes.all[supply.node].is_pool:
+            route.pool = supply.node
         self._decisions += 1
         self._claim(route, worker, forecast.missing_tokens(worker), sent=True)
         if route.prefill is not None:
