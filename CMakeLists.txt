@@ -41,8 +41,9 @@ add_library(hostless STATIC
   csrc/ring/api.cpp)
 target_link_libraries(hostless PUBLIC ${CMAKE_DL_LIBS})
 
-add_executable(hostless-cpu-device csrc/cpu/device.cpp)
-target_link_libraries(hostless-cpu-device PRIVATE hostless)
+add_library(cpu_device OBJECT csrc/cpu/device.cpp)
+add_executable(hostless-cpu-device)
+target_link_libraries(hostless-cpu-device PRIVATE cpu_device hostless)
 
 # One build of the kernels, as csrc/cpu/instruction_sets.h lists it. Further arguments are flags.
 function(add_kernels name lanes registers)

@@ -9,12 +9,15 @@ if(TARGET kernels_avx512)
   add_library(kernels_wide OBJECT ${PROJECT_SOURCE_DIR}/csrc/cpu/kernels.cpp)
   target_compile_definitions(kernels_wide PRIVATE HL_BUILD=avx512 HL_LANES=16 HL_REGISTERS=32)
   target_compile_options(kernels_wide PRIVATE -Wno-psabi)  # vectors wider than any register
-  get_target_property(device_sources hostless-cpu-device SOURCES)
-  list(TRANSFORM device_sources PREPEND ${PROJECT_SOURCE_DIR}/)
-  add_executable(hostless-cpu-device-wide ${device_sources})
+  add_executable(hostless-cpu-device-wide)
   target_link_libraries(hostless-cpu-device-wide PRIVATE
-    hostless kernels_portable kernels_avx2 kernels_wide)
+    cpu_device hostless kernels_portable kernels_avx2 kernels_wide)
+  list(APPEND kernel_builds kernels_wide)
 endif()
+
+foreach(kernels IN LISTS kernel_builds)
+  target_compile_options(${kernels} PRIVATE ${HOSTLESS_KERNEL_LEVEL})
+endforeach()
 
 # Each is compiled as one unit, because most of the time goes to the headers that its files share.
 add_library(simulation STATIC
@@ -28,7 +31,7 @@ add_library(simulation STATIC
   simulation/simulation.cpp)
 target_include_directories(simulation PUBLIC .)
 target_link_libraries(simulation PUBLIC hostless)
-set_target_properties(simulation PROPERTIES UNITY_BUILD ON)
+set_target_properties(simulation PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_executable(simulate simulation/main.cpp)
 target_link_libraries(simulate PRIVATE simulation)
@@ -49,7 +52,7 @@ add_executable(cases
   tcp_cases.cpp
   thread_cases.cpp)
 target_link_libraries(cases PRIVATE simulation)
-set_target_properties(cases PROPERTIES UNITY_BUILD ON)
+set_target_properties(cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_executable(scheduler-step ${PROJECT_SOURCE_DIR}/bench/scheduler_step.cpp)
 target_include_directories(scheduler-step PRIVATE .)

@@ -25,6 +25,9 @@ FLAGS = {
     "aarch64": "-O2",
 }
 VARIANTS = tuple(FLAGS)
+# Optimising the CPU kernels takes far longer than a tiny model then saves. The plain ones never
+# run: the installed device does, and test_packaging.py checks the warnings of its build.
+KERNEL_LEVELS = {"plain": "-O0", "address": "-Og", "thread": "-Og", "aarch64": "-O2"}
 
 
 def build(variant: str, target: str) -> tuple[str, ...]:
@@ -59,6 +62,7 @@ def _cmake_options(variant):
         "-DHOSTLESS_TESTS=ON",
         "-DHOSTLESS_WERROR=ON",
         f"-DCMAKE_CXX_FLAGS={FLAGS[variant]}",
+        f"-DHOSTLESS_KERNEL_LEVEL={KERNEL_LEVELS[variant]}",
     ]
     if not _is_cross(variant):
         return options

@@ -34,7 +34,8 @@ def wheel(tmp_path_factory):
             (source / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(CHECKOUT / name, source / name)
     # By default it makes the wheel from the sdist, each in an environment of its own.
-    run(sys.executable, "-m", "build", "--outdir", "dist", source, cwd=scratch)
+    strict = "--config-setting=cmake.define.HOSTLESS_WERROR=ON"
+    run(sys.executable, "-m", "build", strict, "--outdir", "dist", source, cwd=scratch)
     (built,) = scratch.glob("dist/*.whl")
     shutil.rmtree(source)
     return built
