@@ -4,17 +4,21 @@ export MODEL
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
-PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadgroup
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadgroup \
+	--no-loadscope-reorder
 NATIVE := $(shell find csrc -type f -not -name '*.pyc')
 CXX_FILES := $(shell find bench csrc testbed tests -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: serve test quick lint format build clean
+TOGETHER := --no-print-directory --jobs
+
+.PHONY: serve test quick lint format build clean system-packages warnings types
 
 serve: build
 	@exec $(BIN)/hostless serve "$$MODEL" $(ARGS)
 
-test: lint
-	@tests/tooling/install-system-packages
+test: build
+	@$(MAKE) $(TOGETHER) system-packages .venv/test-tools
+	@$(MAKE) --no-print-directory lint
 	$(PYTEST) $(ARGS)
 
 quick: build .venv/test-tools
@@ -24,9 +28,17 @@ lint: build .venv/test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	PYTHONPATH=tests $(BIN)/python -m support.native_builds all
 	$(BIN)/python tests/tooling/layering.py
+	@$(MAKE) $(TOGETHER) warnings types
+
+warnings: .venv/test-tools
+	PYTHONPATH=tests $(BIN)/python -m support.native_builds all
+
+types: .venv/test-tools
 	$(BIN)/python tests/tooling/typecheck.py
+
+system-packages:
+	@tests/tooling/install-system-packages
 
 format: .venv/test-tools
 	$(BIN)/ruff check --fix-only .
@@ -40,9 +52,10 @@ build: .venv/installed
 	@$(PIP) install --quiet --editable . --config-settings=build-dir=build/editable
 	@touch $@
 
+# The tests import few of these modules, and compile those as they go.
 .venv/test-tools: pyproject.toml | .venv/ready
 	@echo "Installing the test tools into .venv (with torch, which may be several GB)"
-	@$(PIP) install --quiet --group test
+	@$(PIP) install --quiet --no-compile --group test
 	@touch $@
 
 .venv/ready:

@@ -15,6 +15,7 @@ from hostless.kernels.launches import Pointer, launch
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+NO_BYTECODE = shutil.ignore_patterns("__pycache__")
 SOURCE = """
 import triton
 import triton.language as tl
@@ -44,8 +45,8 @@ def compiles(tmp_path):
     def run(package="first", *, capability=90, address=0, **environment):
         folder = tmp_path / package
         if not folder.exists():
-            shutil.copytree(ROOT / "kernels", folder / "kernels")
-            shutil.copytree(ROOT / "nic", folder / "nic")
+            for part in ("kernels", "nic"):  # other workers may be writing bytecode there
+                shutil.copytree(ROOT / part, folder / part, ignore=NO_BYTECODE)
             shutil.copy(ROOT / "errors.py", folder)
             (folder / "kernels/sample.py").write_text(SOURCE)
             (folder / "kernels/sizes.py").write_text(
