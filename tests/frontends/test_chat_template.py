@@ -59,7 +59,7 @@ def test_text_parts_give_the_ids_of_the_string(server, role):
     parts = [{"type": "text", "text": "On t"}, {"type": "text", "text": "he way"}]
     for content in (parts, "On the way"):
         assert server.chat(messages=[{"role": role, "content": content}]).status == 200
-    assert server.link.requests[0].prompt == server.link.requests[1].prompt
+    assert server.fleet.requests[0].prompt == server.fleet.requests[1].prompt
 
 
 def test_developer_is_system_unless_the_template_knows_it(server, start_server, describe_engine):
