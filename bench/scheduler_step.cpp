@@ -36,6 +36,8 @@ HlSchedulerConfig default_config() {
   config.vocab_size = 49152;
   config.blocks = 11650;
   config.prefix_caching = 1;
+  config.pull_timeout_ns = 2000000000;
+  config.most_reserved_blocks = config.blocks / 4;
   return config;
 }
 
@@ -54,6 +56,8 @@ class Bench {
     memory.workspace = workspace_.data();
     memory.control = &control_;
     memory.status = status_.get();
+    memory.directory = reinterpret_cast<HlDirectoryHead*>(directory_.data());
+    memory.pulls = pulls_.get();
     for (uint32_t i = 0; i < config_.connections; i++) memory.slots[i] = slots_[i].data();
     control_.lease[0] = kEpoch;
     start(team_, state, config_, memory, now_ns_);
@@ -108,6 +112,8 @@ class Bench {
   std::vector<Words> slots_{config_.connections, Words(slot_bytes(config_.slot) / kWordBytes)};
   HlControl control_{};
   std::unique_ptr<HlStatusRegion> status_ = std::make_unique<HlStatusRegion>();
+  Words directory_ = Words(directory_layout(config_.blocks, config_.blocks).bytes / kWordBytes);
+  std::unique_ptr<HlPullPage> pulls_ = std::make_unique<HlPullPage>();
   Channel channel_{
       std::make_unique<MemoryEndpoint>(std::vector<HlRegion>{
           {reinterpret_cast<uint8_t*>(slots_[0].data()), slot_bytes(config_.slot), true}}),

@@ -115,6 +115,26 @@ TEST(a_prefix_longer_than_a_pull_comes_in_instalments) {
   CHECK_EQ(rig.s.load.pulls, 2);
 }
 
+TEST(requests_beyond_the_number_of_pulls_wait_for_one) {
+  constexpr uint32_t kRequests = HL_MAX_PULLS + 2;
+  NodeShape shape = node_shape(5 * kRequests, kRequests);
+  shape.config.seats = shape.config.logit_budget = kRequests;
+  shape.config.slot = {16384, 16384, kRequests, kRequests};
+  PullRig rig(shape);
+  std::vector<Job> jobs;
+  for (uint32_t i = 0; i < kRequests; i++) {
+    rig.run(rig.source, counting(100 * i, 17));
+    jobs.push_back(rig.pulling(counting(100 * i, 17)));
+  }
+  for (Job& job : jobs) rig.to.submit(job);
+  rig.step();
+  CHECK(rig.s.seats.count == kRequests && rig.s.pulls.busy == HL_MAX_PULLS);
+  for (const Job& job : jobs) {
+    rig.finish(job);
+    CHECK_EQ(job.cached_tokens, 16);
+  }
+}
+
 TEST(requests_with_one_prefix_pull_it_once) {
   PullRig rig;
   rig.run(rig.source, counting(0, 81));

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from support.native_builds import VARIANTS, build
+from support.simulations import FIRST_KV_SEED, pulling_seed, situations
 
 pytestmark = pytest.mark.slow
 
 SEEDS = {"plain": 3000, "address": 300, "thread": 100, "aarch64": 300}
+KV_SEEDS = {"plain": 300, "address": 20, "aarch64": 10}
 THREADS = 3
 
 
@@ -24,25 +26,44 @@ def run(*command):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def simulate(variant, seeds, threads=1):
+def simulate(variant, seeds, threads=1, first=0):
     """Returns each seed's digest of decisions, and how often each situation was reached."""
     program = build(variant, "simulate")
-    result = run(*program, "0", str(seeds), str(threads))
+    result = run(*program, str(first), str(seeds), str(threads))
     if result.returncode != 0:
-        started = re.findall(r"^seed (\d+)", result.stdout, re.M) or ["0"]
+        started = re.findall(r"^seed (\d+)", result.stdout, re.M) or [str(first)]
         fail([*program, started[-1], "1", str(threads)], result)
     digests = dict(re.findall(r"^seed (\d+) (\w+)$", result.stdout, re.M))
     assert len(digests) == seeds
-    return digests, dict(re.findall(r"^reached (\w+) (\d+)$", result.stdout, re.M))
+    return digests, situations(result.stdout)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_simulation_holds_and_reaches_every_situation(variant):
     digests, reached = simulate(variant, SEEDS[variant])
     assert reached
-    assert [name for name, count in reached.items() if count == "0"] == []
+    assert [name for name, count in reached.items() if count == 0] == []
     replayed, _ = simulate("plain", min(SEEDS.values()))
     assert replayed.items() <= digests.items(), "a seed must replay in any build"
+
+
+def test_the_simulation_of_several_engines_holds_and_reaches_every_situation():
+    _, reached = simulate("plain", KV_SEEDS["plain"], first=FIRST_KV_SEED)
+    assert "block_pulled" in reached
+    assert [name for name, count in reached.items() if count == 0] == []
+
+
+@pytest.mark.parametrize("variant", ["address", "aarch64"])
+def test_a_seed_of_several_engines_replays_in_any_build(variant):
+    seeds = KV_SEEDS[variant]
+    digests, reached = simulate(variant, seeds, first=FIRST_KV_SEED)
+    assert reached["block_pulled"] > 0
+    assert (digests, reached) == simulate("plain", seeds, first=FIRST_KV_SEED)
+
+
+def test_a_team_of_threads_pulls_as_the_serial_team_does():
+    seed = pulling_seed()
+    assert simulate("thread", 1, THREADS, seed) == simulate("plain", 1, first=seed)
 
 
 @pytest.mark.parametrize("variant", ["plain", "thread"])

@@ -10,12 +10,12 @@ from hostless.gpu_runtime.cuda.loops.cubin import cached_cubin, headers
 from hostless.gpu_runtime.cuda.loops.start import SCHEDULER_THREADS
 from support import soft_gpu
 from support.native_builds import build
+from support.simulations import FIRST_CROWDED_SEED, pulling_seed
 
 pytestmark = pytest.mark.slow
 
 SIMULATION = Path(__file__).with_name("simulation")
 CAPABILITY = 90
-FIRST_CROWDED_SEED = 1000000
 
 
 def simulate_on_cpu(seeds):
@@ -52,7 +52,12 @@ def crowded():
     pytest.fail("no seed is crowded enough")
 
 
-@pytest.mark.parametrize("scenario", ["ordinary", "crowded"])
+@pytest.fixture(scope="module")
+def pulling():
+    return pulling_seed(), 1
+
+
+@pytest.mark.parametrize("scenario", ["ordinary", "crowded", "pulling"])
 def test_256_threads_decide_as_the_cpu_does(scenario, request, tmp_path):
     seeds = request.getfixturevalue(scenario)
     result = simulate_on_gpu(seeds, headers(), tmp_path)

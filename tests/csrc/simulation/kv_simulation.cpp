@@ -23,6 +23,8 @@ KvSimulation::KvSimulation(uint64_t seed, NewDevice new_device)
   for (auto& member : members_) member = start_member();
 }
 
+KvSimulation::~KvSimulation() = default;
+
 std::unique_ptr<KvSimulation::Member> KvSimulation::start_member() {
   return std::make_unique<Member>(++last_id_, shape_, new_device_(), truth_);
 }

@@ -1,6 +1,8 @@
 // One seed's run of several engines that pull from each other, on a virtual clock.
 #pragma once
 
+#include <functional>
+
 #include "simulation/node.h"
 
 namespace hl::test {
@@ -13,6 +15,8 @@ class KvSimulation {
   using NewDevice = std::function<std::unique_ptr<Device>()>;
 
   KvSimulation(uint64_t seed, NewDevice new_device);
+
+  ~KvSimulation();
 
   // Returns the digest of the devices' decisions. A failed check ends the process.
   uint64_t run();
