@@ -8,6 +8,7 @@
 
 #include "fabric/huge_pages.h"
 #include "fabric/ordered_copy.h"
+#include "fabric/streaming_copy.h"
 
 namespace hl {
 
@@ -25,7 +26,10 @@ int MemoryEndpoint::perform(const HlTransfer& transfer) const {
   uint8_t* local = locate(local_, transfer.local_region, transfer.local_offset, transfer.bytes);
   uint8_t* remote = locate(remote_, transfer.remote_region, transfer.remote_offset, transfer.bytes);
   if (!local || !remote) return HL_FABRIC_OUT_OF_RANGE;
-  if (transfer.direction == HL_READ) {
+  if (transfer.direction == HL_READ && transfer.remote_region == HL_REGION_BLOCKS &&
+      transfer.bytes >= kLeastStreamedBytes) {
+    copy_streaming(local, remote, transfer.bytes);
+  } else if (transfer.direction == HL_READ) {
     copy_in_order(local, remote, transfer.bytes);
   } else if (transfer.direction == HL_WRITE && remote_[transfer.remote_region].writable) {
     copy_in_order(remote, local, transfer.bytes);

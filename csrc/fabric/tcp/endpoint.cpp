@@ -4,6 +4,13 @@
 #include <cstring>
 
 namespace hl {
+namespace {
+
+// A poll stops at the end of the batch that brings it this much. Its caller can then post more,
+// before the peer has run out of requests.
+constexpr uint64_t kEnoughForOnePoll = 256 << 10;
+
+}  // namespace
 
 uint32_t TcpEndpoint::register_memory(void* memory, uint64_t bytes) {
   local_.push_back({static_cast<uint8_t*>(memory), bytes, true});
@@ -74,11 +81,16 @@ void TcpEndpoint::send_requests() {
 
 // Each reply's size is known beforehand, so one call can put many of them where they belong.
 void TcpEndpoint::receive_replies() {
+  const int64_t first_batch = pending_.empty() ? 0 : pending_.front().batch;
+  uint64_t taken = 0;
   do {
     tcp::Pieces<IOV_MAX> pieces(bytes_received_);
     // A WRITE may be refused while its bytes are still being sent.
     const size_t answerable = std::min(sent_ + 1, pending_.size());
+    uint64_t asked = 0;
     for (size_t i = 0; i < answerable && pieces.has_room_for(2); i++) {
+      if (asked >= kEnoughForOnePoll && pending_[i].batch != pending_[i - 1].batch) break;
+      asked += pending_[i].bytes_if(HL_READ);
       pieces.add(&pending_[i].reply, sizeof(tcp::Reply));
       pieces.add(pending_[i].payload, pending_[i].bytes_if(HL_READ));
     }
@@ -90,8 +102,10 @@ void TcpEndpoint::receive_replies() {
     if (bytes == tcp::Socket::kClosed) return fail(HL_FABRIC_PEER_GONE);
     if (pending_.empty()) return fail(HL_FABRIC_BROKEN);
     bytes_received_ += uint64_t(bytes);
+    taken += uint64_t(bytes);
     take_replies();
-  } while (!failure_ && !pending_.empty());
+  } while (!failure_ && !pending_.empty() &&
+           (taken < kEnoughForOnePoll || pending_.front().batch == first_batch));
 }
 
 void TcpEndpoint::take_replies() {

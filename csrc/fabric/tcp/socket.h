@@ -58,7 +58,10 @@ class Socket {
   ~Socket() { close(fd_); }
 
   // Each returns how many bytes it moved, which may be none, or kClosed.
-  int64_t send(msghdr message) { return moved(sendmsg(fd_, &message, MSG_NOSIGNAL)); }
+  // With `more_follows`, a last packet that is not full waits for the next send.
+  int64_t send(msghdr message, bool more_follows = false) {
+    return moved(sendmsg(fd_, &message, MSG_NOSIGNAL | (more_follows ? MSG_MORE : 0)));
+  }
   int64_t receive(msghdr message) { return moved(recvmsg(fd_, &message, 0)); }
 
   // False if none of the poll `events` came.

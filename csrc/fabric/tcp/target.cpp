@@ -122,6 +122,14 @@ bool TcpTarget::take(void* to, uint64_t bytes) {
   return true;
 }
 
+// If so, another reply is sure to be sent before the thread next waits for the peer.
+bool TcpTarget::read_is_next() const {
+  tcp::Request next;
+  if (inbox_end_ - inbox_start_ < sizeof next) return false;
+  memcpy(&next, inbox_ + inbox_start_, sizeof next);
+  return next.direction == HL_READ;
+}
+
 bool TcpTarget::flush(uint8_t* large_payload, uint64_t bytes) {
   if (doorbell_due_) eventfd_write(doorbell_, 1);
   doorbell_due_ = false;
@@ -129,7 +137,7 @@ bool TcpTarget::flush(uint8_t* large_payload, uint64_t bytes) {
     tcp::Pieces<2> pieces(flushed);
     pieces.add(outbox_, outbox_end_);
     pieces.add(large_payload, bytes);
-    const int64_t sent = socket_.send(pieces.message());
+    const int64_t sent = socket_.send(pieces.message(), bytes > 0 && read_is_next());
     if (sent == tcp::Socket::kClosed) return false;
     flushed += uint64_t(sent);
   }

@@ -32,6 +32,8 @@ class TcpTarget final : public HlTarget {
   bool take(void* to, uint64_t bytes);
   bool flush(uint8_t* large_payload = nullptr, uint64_t bytes = 0);
 
+  bool read_is_next() const;
+
   tcp::Socket socket_;
   const std::vector<HlRegion> regions_;
   const int doorbell_;
