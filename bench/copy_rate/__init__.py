@@ -1,0 +1,1 @@
+"""The rate at which KV blocks are copied between two processes, against NIXL and Mooncake."""
