@@ -74,8 +74,8 @@ def _host(args: argparse.Namespace, stop_requests: int, on_ready: Callable[[str]
     from ..gpu_runtime.engine import start_engine
     from ..gpu_runtime.host import host
     from ..nic.cluster_key import ClusterKey
+    from ..nic.engine_fabrics import EngineFabrics
     from ..nic.handshake import HandshakeServer
-    from ..nic.listeners import EngineFabrics
 
     # Its own lock is a named semaphore, which can bring a tracking process and outlive a crash.
     tqdm.set_lock(threading.RLock())

@@ -71,8 +71,8 @@ def run(args: argparse.Namespace) -> int:
 
     from ..kvfabric.pool.host import host
     from ..nic.cluster_key import ClusterKey
+    from ..nic.engine_fabrics import EngineFabrics
     from ..nic.handshake import HandshakeServer
-    from ..nic.listeners import EngineFabrics
 
     key = ClusterKey.load()
     with (

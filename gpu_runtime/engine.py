@@ -13,10 +13,11 @@ from ..errors import HostlessError
 from ..kvfabric.block_names import BlockNames
 from ..kvfabric.events import KvEvents
 from ..nic.cluster_key import ClusterKey
-from ..nic.engine_info import EngineInfo, Fingerprint, Limits
+from ..nic.engine_fabrics import EngineFabrics
+from ..nic.engine_info import EngineInfo, Limits
 from ..nic.fabric_options import FabricOptions
+from ..nic.fingerprint import Fingerprint
 from ..nic.kv_offer import KvOffer
-from ..nic.listeners import EngineFabrics
 from ..ringbuf.slot_shape import SlotShape
 from .capacity import Capacity
 from .cpu.build import CpuBuild, choose_build

@@ -6,9 +6,10 @@ from contextlib import closing
 
 import zmq
 
+from ..nic.engine_fabrics import EngineFabrics
 from ..nic.fabric_options import FabricOptions
 from ..nic.handshake import HandshakeServer
-from ..nic.listeners import EngineFabrics, Listeners
+from ..nic.listeners import Listeners
 from .engine import Engine
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import msgspec
 
 from .._native import ffi, lib
 from ..nic.cluster_key import ClusterKey
-from ..nic.engine_info import Fingerprint
+from ..nic.fingerprint import Fingerprint
 from ..ringbuf.records import BLOCK_TOKENS
 
 NAME_BYTES: int = ffi.sizeof("HlName")

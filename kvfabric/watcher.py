@@ -9,8 +9,8 @@ from ..errors import HostlessError
 from ..nic.address import Address
 from ..nic.back_off import BackOff
 from ..nic.cluster_key import ClusterKey
-from ..nic.engine_info import Fingerprint
 from ..nic.fabric_options import FabricOptions
+from ..nic.fingerprint import Fingerprint
 from ..nic.handshake import NotReady
 from ..nic.kv_offer import KvOffer
 from ..nic.reading import Reading, dial_reader

@@ -4,8 +4,7 @@ from typing import Any
 
 import msgspec
 
-from .fingerprint import IDENTITY_FIELDS as IDENTITY_FIELDS
-from .fingerprint import Fingerprint as Fingerprint
+from .fingerprint import Fingerprint
 from .kv_offer import KvOffer
 
 

@@ -20,8 +20,9 @@ from .address import Address
 from .back_off import BackOff
 from .cluster_key import ClusterKey
 from .dial import Dialled, dial
-from .engine_info import EngineInfo, Fingerprint
+from .engine_info import EngineInfo
 from .fabric_options import FABRICS, FabricOptions
+from .fingerprint import Fingerprint
 from .handshake import RefusedError
 from .session import Session
 from .ticket import LinkDown, QueueFull, Ticket

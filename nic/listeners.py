@@ -7,7 +7,7 @@ from typing import Protocol
 import msgspec
 
 from ..ringbuf.slot_shape import SlotShape
-from .engine_fabrics import EngineFabrics as EngineFabrics
+from .engine_fabrics import EngineFabrics
 from .engine_info import EngineInfo
 from .fabric import Slots
 from .fingerprint import Fingerprint
@@ -18,7 +18,6 @@ from .introductions import Introductions
 from .kv_offer import Peer
 from .loans import SWEEP_SECONDS, Loans, SlotFiles
 from .node_listeners import NodeListeners
-from .node_listeners import attend as attend
 
 
 class Listeners(NodeListeners):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ...frontends.routing.route import Route
 from ...frontends.routing.router import Router
 from ...kvfabric.block_names import NAME_BYTES
-from ...nic.engine_info import Fingerprint
+from ...nic.fingerprint import Fingerprint
 from ...nic.kv_offer import KvOffer, Role
 from ...ringbuf.records import BLOCK_TOKENS
 from ...ringbuf.status import Load, Status

@@ -14,9 +14,9 @@ from ...kvfabric.block_names import NAME_BYTES
 from ...kvfabric.watcher import HURRIED_SECONDS, Watcher
 from ...nic.address import Address
 from ...nic.cluster_key import ClusterKey
-from ...nic.engine_info import Fingerprint
 from ...nic.fabric_options import FabricOptions
 from ...nic.fetcher import Fetcher
+from ...nic.fingerprint import Fingerprint
 from ...nic.kv_offer import KvOffer
 from ...ringbuf.records import KvSource
 from ...ringbuf.status import Load, Status

@@ -13,7 +13,7 @@ from ...errors import HostlessError
 from ...nic.address import Address
 from ...nic.cluster_key import ClusterKey
 from ...nic.dial import local_address_towards
-from ...nic.engine_info import Fingerprint
+from ...nic.fingerprint import Fingerprint
 from ...nic.introductions import introduce
 from ...nic.kv_offer import KvOffer, Peer
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...errors import HostlessError
 from ...kernels.step import block_elements
-from ...nic.listeners import EngineFabrics
+from ...nic.engine_fabrics import EngineFabrics
 from ...ringbuf.records import BLOCK_TOKENS
 from ..capacity import Capacity, with_blocks, with_pulls, without_blocks
 from ..engine_memory import EngineMemory

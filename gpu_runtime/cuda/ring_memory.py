@@ -9,7 +9,7 @@ import mmap
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from ...nic.listeners import EngineFabrics
+from ...nic.engine_fabrics import EngineFabrics
 from ...nic.memory_file import MemoryFile
 from ...ringbuf.slot_shape import SlotShape
 from ..engine_memory import EngineMemory

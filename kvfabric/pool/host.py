@@ -8,9 +8,11 @@ from contextlib import ExitStack, closing
 
 from ...errors import HostlessError
 from ...nic.cluster_key import ClusterKey
+from ...nic.engine_fabrics import EngineFabrics
 from ...nic.handshake import HandshakeServer
-from ...nic.listeners import EngineFabrics, PoolListeners, attend
+from ...nic.listeners import PoolListeners
 from ...nic.memlock import check_memlock
+from ...nic.node_listeners import attend
 from .folder import Folder
 from .keeper import Keeper
 from .options import PoolOptions

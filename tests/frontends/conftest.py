@@ -17,7 +17,8 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 from hostless.frontends.fleet.journey import Tally
 from hostless.frontends.server import bind, serve
-from hostless.nic.engine_info import IDENTITY_FIELDS, EngineInfo, Fingerprint, Limits, TextAssets
+from hostless.nic.engine_info import EngineInfo, Limits, TextAssets
+from hostless.nic.fingerprint import IDENTITY_FIELDS, Fingerprint
 from hostless.ringbuf.records import End, Final, Token
 
 SPECIAL = ["<s>", "</s>", "<|end|>"]

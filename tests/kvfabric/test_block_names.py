@@ -4,7 +4,7 @@ import pytest
 
 from hostless.kvfabric.block_names import NAME_BYTES, BlockNames
 from hostless.nic.cluster_key import ClusterKey
-from hostless.nic.engine_info import IDENTITY_FIELDS, Fingerprint
+from hostless.nic.fingerprint import IDENTITY_FIELDS, Fingerprint
 
 FIELDS = dict.fromkeys(IDENTITY_FIELDS, "x")
 

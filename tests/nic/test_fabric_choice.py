@@ -14,9 +14,10 @@ from hostless.errors import HostlessError
 from hostless.nic import dial, handshake, shm, verbs
 from hostless.nic import link as link_module
 from hostless.nic.address import Address
-from hostless.nic.engine_info import IDENTITY_FIELDS, EngineInfo
+from hostless.nic.engine_info import EngineInfo
 from hostless.nic.fabric import FabricUnusable
 from hostless.nic.fabric_options import FabricOptions
+from hostless.nic.fingerprint import IDENTITY_FIELDS
 from hostless.ringbuf.slot_shape import SlotShape
 from support.clients import ENDLESS
 from support.links import KEY, PATIENCE, Reply, connected, generate, request, until

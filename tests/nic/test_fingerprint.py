@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hostless.kvfabric.block_names import BlockNames
 from hostless.nic.address import Address
-from hostless.nic.engine_info import IDENTITY_FIELDS, Fingerprint
+from hostless.nic.fingerprint import IDENTITY_FIELDS, Fingerprint
 from hostless.nic.handshake import RefusedError, greet
 from hostless.testbed.tiny_models import write_tiny_model
 from support.engines import hosted

@@ -1,7 +1,7 @@
 import pytest
 
 from hostless.kvfabric.block_names import BlockNames
-from hostless.nic.engine_info import IDENTITY_FIELDS, Fingerprint
+from hostless.nic.fingerprint import IDENTITY_FIELDS, Fingerprint
 from hostless.ringbuf.encoding import EncodedRequest
 from hostless.ringbuf.records import MAX_LOGIT_BIASES, MAX_STOP_IDS
 from hostless.ringbuf.slot_shape import SlotShape

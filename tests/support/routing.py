@@ -3,7 +3,7 @@
 import hashlib
 
 from hostless.frontends.routing.router import Router
-from hostless.nic.engine_info import IDENTITY_FIELDS, Fingerprint
+from hostless.nic.fingerprint import IDENTITY_FIELDS, Fingerprint
 from hostless.nic.kv_offer import KvOffer
 from hostless.ringbuf.status import BlockChange, Load, Status
 

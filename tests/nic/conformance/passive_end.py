@@ -8,10 +8,12 @@ import zmq
 from hostless._native import ffi, lib
 from hostless.gpu_runtime.engine_memory import EngineMemory
 from hostless.nic.address import Address
-from hostless.nic.engine_info import IDENTITY_FIELDS, EngineInfo, Fingerprint, Limits, TextAssets
+from hostless.nic.engine_fabrics import EngineFabrics
+from hostless.nic.engine_info import EngineInfo, Limits, TextAssets
 from hostless.nic.fabric_options import FabricOptions
+from hostless.nic.fingerprint import IDENTITY_FIELDS, Fingerprint
 from hostless.nic.handshake import HandshakeServer
-from hostless.nic.listeners import EngineFabrics, Listeners
+from hostless.nic.listeners import Listeners
 from hostless.ringbuf.slot_shape import SlotShape
 
 from .common import COUNTER, DATA, KEY, SEEN, End, until
