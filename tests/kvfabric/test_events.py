@@ -10,6 +10,7 @@ import zmq
 from hostless._native import ffi, lib
 from hostless.gpu_runtime import engine as engine_module
 from hostless.kvfabric import events
+from hostless.kvfabric.event_format import events_for
 from hostless.kvfabric.events import KvEvents
 from hostless.testbed.tiny_models import write_tiny_model
 from support.engines import hosted
@@ -175,3 +176,13 @@ def test_only_intact_entries_are_copied(tiny_model, address, monkeypatch, change
     room = ffi.new("HlBlockLogEntry[4]"), ffi.new("HlBlockContents[4]")
     intact = lib.hl_copy_block_log(region, log, first, 4, *room)
     assert intact == {None: 3, "entry": 1, "contents": 2, "lap": 0}[changed]
+
+
+def test_only_chained_blocks_share_an_event():
+    def stored(name, parent):
+        entry = ffi.new("HlBlockLogEntry *", {"change": lib.HL_BLOCK_STORED, "name": [name, 1]})
+        return entry, ffi.new("HlBlockContents *", {"parent": [parent, bool(parent)]})
+
+    merged = events_for([stored(1, 0), stored(2, 1), stored(3, 1), stored(4, 0)], "GPU")
+    runs = [(each.parent_block_hash, each.block_hashes) for each in merged]
+    assert runs == [(None, [1, 2]), (1, [3]), (None, [4])]
