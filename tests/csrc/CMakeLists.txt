@@ -52,6 +52,7 @@ add_executable(cases
   tcp_cases.cpp
   thread_cases.cpp)
 target_link_libraries(cases PRIVATE simulation)
+target_compile_options(cases PRIVATE -O1)  # what they test is in the libraries
 set_target_properties(cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_executable(scheduler-step ${PROJECT_SOURCE_DIR}/bench/scheduler_step.cpp)
