@@ -54,6 +54,10 @@ class Fetcher:
     def close(self) -> None:
         """Calls that are waiting, and later ones, return 0."""
         self._closed = True
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        """Calls that are waiting return 0. The next looks the pool's name up again."""
         self._settle_all(Fetched(call=0, blocks=0))
         if self._listening:
             self._listening.cancel()

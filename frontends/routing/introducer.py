@@ -107,7 +107,8 @@ class Introducer:
     async def _introduce(self, index: int, guest: _Guest) -> bool:
         """Returns whether the node's mover is connected to all that it should be."""
         guest.news.clear()
-        if guest.numeric is None:
+        # A pool that is down may come back at another address under its name.
+        if guest.numeric is None or guest.offer is None:
             guest.numeric = await asyncio.to_thread(guest.address.resolve)
             if guest.offer:
                 for other in self._guests.values():

@@ -1,6 +1,7 @@
 """Passes what one node publishes on to the router, and to the requests that wait for it."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -10,6 +11,8 @@ from ...nic.kv_offer import KvOffer
 from ...ringbuf.status import BlockChange
 from .introducer import Introducer
 from .nodes import Nodes
+
+log = logging.getLogger(__name__)
 
 
 class Member:
@@ -48,10 +51,15 @@ class Member:
             del self._awaited[done]
 
     def on_reset(self, offer: KvOffer | None) -> None:
+        is_new = offer != self._nodes.all[self._index].offer
+        if self.fetcher and offer and offer.role != "pool" and is_new:
+            log.warning("%s is an engine, not a pool; name it with --engine.", self.watcher.address)
         self._nodes.reset(self._index, offer)
         self._introducer.note_offer(self._index, offer)
         if offer is None:
             self._announce(self._awaited.values())
+            if self.fetcher:
+                self.fetcher.hang_up()
 
     def on_held(self, names: Sequence[bytes]) -> None:
         self._nodes.hold(self._index, names)

@@ -5,10 +5,11 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
+from zmq import ZMQError
+
 from ...errors import HostlessError
 from ...nic.address import Address
 from ...nic.cluster_key import ClusterKey
-from ...nic.fabric import FabricUnusable
 from ...nic.fabric_options import FabricOptions
 from ...nic.fingerprint import Fingerprint
 from ...nic.hellos import MOST_PEERS
@@ -111,7 +112,7 @@ class Keeper:
         try:
             async with asyncio.timeout(DESCRIBE_SECONDS):
                 return await describe(Address.parse(address), self._key, self._fingerprint)
-        except (TimeoutError, ValueError, HostlessError, FabricUnusable) as error:
+        except (OSError, ValueError, ZMQError, HostlessError) as error:
             log.warning("Cannot reach the engine at %r: %s", address, str(error) or "no answer")
             return None
 

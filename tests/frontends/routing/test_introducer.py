@@ -79,3 +79,21 @@ def test_a_host_that_does_not_answer_has_no_sources_until_it_does(nodes, monkeyp
 def test_a_remote_node_is_given_no_loopback_address(monkeypatch, node, peer, seen):
     monkeypatch.setattr(introducer, "local_address_towards", lambda _: "192.0.2.1")
     assert as_seen(Address(peer, 5600), this_machine_from(Address(node, 1))) == (seen, 5600)
+
+
+def test_a_pool_that_comes_back_at_another_address_under_its_name_is_introduced(nodes, monkeypatch):
+    monkeypatch.setattr(introducer, "ANSWER_SECONDS", 0.05)
+    engine, old, new = nodes
+    old.freeze()
+    resolve, name = Address.resolve, Address("localhost", 1)
+    places = {name: old.address}
+    monkeypatch.setattr(Address, "resolve", lambda asked: resolve(places.get(asked, asked)))
+
+    async def run():
+        async with introducing([engine]) as (host, answers):
+            host.join(1, name, is_pool=True)
+            await until(lambda: answers.get(1) == (None, []))
+            places[name] = new.address
+            await until(lambda: last_met(new) == [engine.peer])
+
+    asyncio.run(run())
