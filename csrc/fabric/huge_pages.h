@@ -3,6 +3,9 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
 
 #include "ring/portable.h"
 
@@ -12,15 +15,21 @@ constexpr uint64_t kHugePage = 2 << 20;
 
 // At an address that a huge page can have. Returns MAP_FAILED and sets errno on failure.
 inline void* map_aligned(int fd, uint64_t bytes, int protection) {
+  bytes = round_up<uint64_t>(bytes, getpagesize());  // or the rest of the room cannot be unmapped
   void* const room = mmap(nullptr, bytes + kHugePage, PROT_NONE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (room == MAP_FAILED) return room;
   const uint64_t skipped = round_up<uint64_t>(uintptr_t(room), kHugePage) - uintptr_t(room);
   char* const start = static_cast<char*>(room) + skipped;
   void* const mapped = mmap(start, bytes, protection, MAP_SHARED | MAP_FIXED, fd, 0);
-  if (mapped == MAP_FAILED) return mapped;
+  if (mapped == MAP_FAILED) {
+    const int cause = errno;
+    munmap(room, bytes + kHugePage);
+    errno = cause;
+    return mapped;
+  }
   if (skipped) munmap(room, skipped);
-  munmap(start + bytes, kHugePage - skipped);  // fails, harmlessly, unless `bytes` is whole pages
+  munmap(start + bytes, kHugePage - skipped);
   return mapped;
 }
 

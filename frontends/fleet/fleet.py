@@ -16,6 +16,8 @@ from .figures import NodeFigures, of_engine, of_watched
 from .journey import Journey, Tally, Ways
 from .roster import Roster
 
+LEAST_SILENCE_SECONDS = 10.0  # after which a node is no longer a source; a pool has no steps
+
 FleetTicket = Ticket | Journey  # each has `cancel`, and names the `engine` that answers
 
 
@@ -40,6 +42,7 @@ class Fleet:
         self._key = key
         self._options = options or FabricOptions()
         self._routing = routing
+        self._device_timeout = device_timeout
         self._roster = Roster(
             lambda address: EngineLink(address, key, BlockNames, device_timeout, options)
         )
@@ -56,7 +59,13 @@ class Fleet:
 
             fingerprint = self.model.fingerprint
             cluster = Cluster(
-                self._engines, self._pools, self._key, self._options, fingerprint, self._routing
+                self._engines,
+                self._pools,
+                self._key,
+                self._options,
+                fingerprint,
+                self._routing,
+                silence_seconds=max(self._device_timeout, LEAST_SILENCE_SECONDS),
             )
             self._ways = Ways(self._roster, cluster, BlockNames(self._key, fingerprint), self.tally)
             cluster.start()
