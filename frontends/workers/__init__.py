@@ -1,0 +1,1 @@
+"""Several frontend processes on one port."""
