@@ -1,0 +1,1 @@
+"""Tool calls and reasoning: how they reach a prompt, and how they are read out of a reply."""

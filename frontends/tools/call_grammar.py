@@ -1,0 +1,65 @@
+"""The grammar that holds a reply to the calls that its request allows."""
+
+import re
+
+from ..api_error import ApiError
+from ..grammar.spec import GrammarSpec
+from .calls import CALL_KEYS
+from .habits import Habits
+from .offer import Function, Offer
+
+_ANY = "(?s:.*)"
+_NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+_BARE_CALL = rf'[ \t\r\n]*\{{[ \t\r\n]*"({"|".join(CALL_KEYS)})"'
+
+
+def needs_grammar(offer: Offer, answer: GrammarSpec | None) -> bool:
+    strict = any(function.strict for function in offer.allowed.values())
+    return offer.required or strict or not offer.parallel or answer is not None
+
+
+def call_grammar(habits: Habits, offer: Offer, answer: GrammarSpec | None) -> GrammarSpec:
+    """Calls; or, unless one is required, `answer` or else free text that calls may follow."""
+    format, spell = habits.format, habits.spell
+    parts, calls = [], []
+    for path, function in offer.allowed.items():
+        parts.append(_arguments(function, f"{path}.parameters", offer.required))
+        calls.append(format.call_rule(function.name, parts[-1].reference, spell))
+    rules = [
+        f"calls: {format.calls_rule('*' if offer.parallel else '', spell)}",
+        f"call: {' | '.join(calls)}",
+    ]
+    starts = ["calls"] if format.mark_is_optional else []
+    if offer.required or answer is not None:
+        starts.append(f"{spell(format.mark)} calls")
+    else:
+        starts += ["TEXT?", "text_and_mark calls"]
+        rules += _text_rules(habits)
+    if answer is not None and not offer.required:
+        parts.append(answer)
+        starts.append(answer.reference)
+    lark = "\n".join([f"start: {' | '.join(starts)}", *rules, ""])
+    return GrammarSpec.lark(lark, "functions" if offer.legacy else "tools", parts)
+
+
+def _text_rules(habits: Habits) -> list[str]:
+    """Text in which the parser finds no call, so that none escapes the grammar."""
+    mark = habits.format.mark
+    text = f"/{_ANY}/ & ~/{_ANY}{re.escape(mark)}{_ANY}/"
+    if habits.format.mark_is_optional:
+        text += f" & ~/{_BARE_CALL}{_ANY}/"
+    if mark in habits.special_ids:
+        return [f"TEXT: {text}", f"text_and_mark: TEXT? {habits.spell(mark)}"]
+    return [f"TEXT: {text}", f"text_and_mark[lazy]: TEXT {habits.spell(mark)}"]
+
+
+def _arguments(function: Function, param: str, required: bool) -> GrammarSpec:
+    if not (function.strict or required):
+        return GrammarSpec.json_object()
+    schema = {"type": "object", **function.parameters} if function.parameters else _NO_ARGUMENTS
+    try:
+        return GrammarSpec.json_schema(schema, param)
+    except ApiError:
+        if function.strict:
+            raise
+        return GrammarSpec.json_object()
