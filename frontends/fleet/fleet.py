@@ -75,6 +75,11 @@ class Fleet:
         """For the name and the text. `limits` are the fleet's."""
         return self._roster.model
 
+    @property
+    def engines(self) -> Sequence[Address]:
+        """In the order that they were named."""
+        return self._engines
+
     def limits(self) -> Limits:
         """They change when an engine joins, or comes back with others."""
         return self._roster.limits()

@@ -112,12 +112,16 @@ class ScriptedFleet:
         self.refusal = None
         self.trouble = None
         self.totals = {}
+        self.engines = ["scripted:1"]
 
     def limits(self):
         return self.model.limits
 
     async def nodes(self):
         return []
+
+    def rings(self):
+        return [[]]
 
     def usage(self):
         return self.totals

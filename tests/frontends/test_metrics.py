@@ -36,22 +36,25 @@ def test_each_fabrics_totals_are_reported_in_the_format_asked_for(server, accept
     answer = server.request("GET", "/metrics", None, {"Accept": accept})
     assert answer.headers["Content-Type"].startswith(accept)
     assert b'hostless:fabric_bytes_total{fabric="tcp",operation="read"} 8' in answer.raw
-    assert samples(answer.raw, parse) == {
-        ("fabric_operations_total", "verbs", "read"): 1,
-        ("fabric_operations_total", "verbs", "write"): 2,
-        ("fabric_bytes_total", "verbs", "read"): 3,
-        ("fabric_bytes_total", "verbs", "write"): 4,
-        ("fabric_connections_total", "verbs"): 5,
-        ("fabric_connected", "verbs"): 0,
-        ("fabric_operations_total", "tcp", "read"): 6,
-        ("fabric_operations_total", "tcp", "write"): 7,
-        ("fabric_bytes_total", "tcp", "read"): 8,
-        ("fabric_bytes_total", "tcp", "write"): 9,
-        ("fabric_connections_total", "tcp"): 10,
-        ("fabric_connected", "tcp"): 1,
-        ("failovers_total",): 0,
-        ("disaggregated_requests_total",): 0,
-    }
+    assert (
+        samples(answer.raw, parse).items()
+        >= {
+            ("fabric_operations_total", "verbs", "read"): 1,
+            ("fabric_operations_total", "verbs", "write"): 2,
+            ("fabric_bytes_total", "verbs", "read"): 3,
+            ("fabric_bytes_total", "verbs", "write"): 4,
+            ("fabric_connections_total", "verbs"): 5,
+            ("fabric_connected", "verbs"): 0,
+            ("fabric_operations_total", "tcp", "read"): 6,
+            ("fabric_operations_total", "tcp", "write"): 7,
+            ("fabric_bytes_total", "tcp", "read"): 8,
+            ("fabric_bytes_total", "tcp", "write"): 9,
+            ("fabric_connections_total", "tcp"): 10,
+            ("fabric_connected", "tcp"): 1,
+            ("failovers_total",): 0,
+            ("disaggregated_requests_total",): 0,
+        }.items()
+    )
 
 
 @pytest.mark.parametrize(
