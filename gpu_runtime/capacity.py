@@ -40,10 +40,12 @@ class Capacity:
     def logit_rows(self) -> int:
         return self.seats
 
-    @property
-    def slot(self) -> SlotShape:
+    def slot(self, vocab_size: int) -> SlotShape:
         return SlotShape.for_engine(
-            seats=self.seats, logit_rows=self.logit_rows, max_length=self.max_length
+            seats=self.seats,
+            logit_rows=self.logit_rows,
+            max_length=self.max_length,
+            vocab_size=vocab_size,
         )
 
 

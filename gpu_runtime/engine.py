@@ -109,7 +109,7 @@ def start_engine(
         device = stack.enter_context(closing(device_for(model)))
         capacity = device.plan(options)
         fingerprint = _fingerprint(model, device.load(), device)
-        slot = capacity.slot
+        slot = capacity.slot(model.vocab_size)
         memory = EngineMemory(
             slot,
             CONNECTIONS,

@@ -11,6 +11,7 @@ from .options import EngineOptions
 
 CONNECTIONS = 16
 UNREADABLE_SECONDS = 2.0
+MASK_PATIENCE_SECONDS = 2.0
 
 
 class Pace(NamedTuple):
@@ -26,7 +27,7 @@ def scheduler_config(
     return ffi.new(
         "HlSchedulerConfig *",
         {
-            "slot": msgspec.structs.asdict(capacity.slot),
+            "slot": msgspec.structs.asdict(capacity.slot(vocab_size)),
             "heartbeat_timeout_ns": _nanoseconds(options.frontend_timeout),
             "unreadable_timeout_ns": _nanoseconds(UNREADABLE_SECONDS),
             "step_target_ns": _nanoseconds(pace.step_target_seconds),
@@ -40,6 +41,7 @@ def scheduler_config(
             "vocab_size": vocab_size,
             "blocks": capacity.blocks,
             "prefix_caching": options.enable_prefix_caching,
+            "mask_patience_ns": _nanoseconds(MASK_PATIENCE_SECONDS),
             "pull_timeout_ns": _nanoseconds(options.pull_timeout),
             "most_reserved_blocks": capacity.most_reserved_blocks,
         },

@@ -25,10 +25,10 @@ from .fabric_options import FABRICS, FabricOptions
 from .fingerprint import Fingerprint
 from .handshake import RefusedError
 from .session import Session
-from .ticket import LinkDown, QueueFull, Ticket
+from .ticket import NO_MASKS, LinkDown, MasksUnsupported, QueueFull, Ticket
 from .usage import Usage, totals, usage_of
 
-__all__ = ["EngineLink", "LinkDown", "QueueFull", "Ticket"]
+__all__ = ["EngineLink", "LinkDown", "MasksUnsupported", "QueueFull", "Ticket"]
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +101,8 @@ class EngineLink:
         """Never blocks. The listener is called from the event loop, and never from in here."""
         if problem := self.problem():
             raise LinkDown(problem)
+        if request.masked and not self.takes_masks:
+            raise MasksUnsupported(NO_MASKS)
         if self.full:
             raise queue_full()
         flight = self._session.submit(request, listener, progress, names)
@@ -109,6 +111,10 @@ class EngineLink:
     @property
     def full(self) -> bool:
         return self._session.backlog >= MOST_QUEUED_REQUESTS
+
+    @property
+    def takes_masks(self) -> bool:
+        return self._session.shape.mask_slots > 0
 
     @property
     def quiet(self) -> bool:

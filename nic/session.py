@@ -8,6 +8,7 @@ from contextlib import suppress
 from ..ringbuf.channel import ChannelError, Traffic
 from ..ringbuf.dispatcher import Dispatcher, Flight, Listener
 from ..ringbuf.encoding import BlockNamer
+from ..ringbuf.mask import Mask
 from ..ringbuf.progress import Progress
 from ..ringbuf.records import Request
 from ..ringbuf.status import Status
@@ -39,6 +40,7 @@ class Session:
         self._retries = 0
         self._retry_timer: asyncio.TimerHandle | None = None
         self._retired = False
+        self.shape = connection.channel.shape
         self.fabric = connection.fabric
         self.ended = False
         self.problem: str | None = None
@@ -78,6 +80,11 @@ class Session:
         if flight.listener is not None:
             self._attempt(lambda: self._dispatcher.cancel(flight))
             self._attempt(self._dispatcher.send)
+
+    def write_mask(self, flight: Flight, mask: Mask) -> None:
+        if flight.listener is not None:
+            flight.progress.mask = mask
+            self._attempt(lambda: self._dispatcher.send_mask(flight))
 
     def end(self, cause: str) -> None:
         """Fails the requests that remain, and lets go of the slot."""

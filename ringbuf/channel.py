@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from .._native import ffi, lib
 from ..errors import HostlessError
-from .encoding import decode_events
+from .encoding import Handle, decode_events
+from .mask import Mask
 from .records import Final, Token
 from .slot_shape import SlotShape
 from .status import Status
@@ -84,6 +85,13 @@ class Channel:
 
     def flush(self) -> None:
         _checked(lib.hl_channel_flush(self._handle()))
+
+    def write_mask(self, mask_slot: int, handle: Handle, mask: Mask) -> None:
+        """It needs no flush."""
+        assert len(mask.bits) == self.shape.mask_bytes
+        bits = ffi.from_buffer("uint8_t[]", mask.bits)
+        native = ffi.new("HlMask *", (mask_slot, handle, mask.position, bits))
+        _checked(lib.hl_channel_write_mask(self._handle(), native))
 
     def receive(self) -> Received:
         received = self._received

@@ -1,38 +1,21 @@
 """Keeps one channel's requests: sends what the credits cover and hands each event to its owner."""
 
 import logging
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable
-from typing import Protocol
 
 from msgspec.structs import replace
 
+from .backlog import Backlog
 from .channel import Channel, ChannelError
 from .encoding import FAILURES, BlockNamer, EncodedRequest, Handle, cancel_record
+from .flight import Flight, Listener, tell_final
 from .progress import Progress
 from .records import End, Final, Request, Token
 
+__all__ = ["Dispatcher", "Flight", "Listener", "tell_final"]
+
 log = logging.getLogger(__name__)
-
-
-class Listener(Protocol):
-    def on_token(self, token: Token) -> None: ...
-
-    def on_final(self, final: Final) -> None: ...
-
-
-class Flight:
-    """One request, from when it is submitted until its final event."""
-
-    __slots__ = ("encoded", "handle", "listener", "pages", "progress", "request")
-
-    def __init__(self, request: Request, listener: Listener, progress: Progress) -> None:
-        self.request = request
-        self.progress = progress
-        self.listener: Listener | None = listener  # None once it is to hear nothing more
-        self.encoded: EncodedRequest | None = None  # while it waits for credits
-        self.handle: Handle | None = None  # while the device has it
-        self.pages = 0  # of credit, until the first event shows that the device has freed them
 
 
 class Dispatcher:
@@ -41,10 +24,11 @@ class Dispatcher:
     def __init__(self, channel: Channel, namer: BlockNamer) -> None:
         self._channel = channel
         self._namer = namer
-        self._backlog: OrderedDict[Flight, None] = OrderedDict()
+        self._backlog = Backlog()
         self._on_device: dict[int, Flight] = {}
         self._free_indexes = list(reversed(range(channel.shape.request_credits)))
         self._free_pages = channel.shape.page_credits
+        self._free_mask_slots = list(range(channel.shape.mask_slots, 0, -1))
         self._generation = 0
         self._sending: Flight | None = None
         self._unsent: deque[bytes] = deque()  # the records of `_sending` that the ring lacks
@@ -66,7 +50,8 @@ class Dispatcher:
     ) -> Flight:
         """The next `send` takes it. It goes on from `progress`, which is kept up to date."""
         flight = Flight(request, listener, progress or Progress())
-        self._enqueue(flight, names)
+        self._encode(flight, names)
+        self._backlog.append(flight)
         return flight
 
     def cancel(self, flight: Flight) -> None:
@@ -74,11 +59,17 @@ class Dispatcher:
         if flight.listener is None:
             return
         flight.listener = None
-        self._backlog.pop(flight, None)
+        self._backlog.discard(flight)
         if flight is self._sending:
             self._unsent.clear()
         if flight.handle is not None and not self._channel.stage(cancel_record(flight.handle)):
             raise ChannelError("the command ring had no room for a cancel")
+
+    def send_mask(self, flight: Flight) -> None:
+        """That of its progress. If it has no mask slot yet, this is done when it gets one."""
+        mask = flight.progress.mask
+        if mask and flight.mask_slot and flight.handle is not None:
+            self._channel.write_mask(flight.mask_slot, flight.handle, mask)
 
     def send(self) -> None:
         while self._unsent or self._start_next():
@@ -110,33 +101,36 @@ class Dispatcher:
                 log.debug("A cancel could not be sent")
             tell_final(listener, Final(End.LINK_LOST, detail=detail))
 
-    def _enqueue(self, flight: Flight, names: bytes | None = None) -> None:
+    def _encode(self, flight: Flight, names: bytes | None = None) -> None:
         so_far = flight.progress
         flight.encoded = EncodedRequest(
             flight.request, self._namer, so_far.generated, so_far.scored, names
         )
-        self._backlog[flight] = None
 
     def _start_next(self) -> bool:
         """Stages the oldest waiting request's first record, if the credits and the ring allow."""
-        if not self._backlog or not self._free_indexes:
+        flight = self._backlog.first(has_mask_slot=bool(self._free_mask_slots))
+        if flight is None or not self._free_indexes:
             return False
-        flight = next(iter(self._backlog))
         assert flight.encoded is not None
         # The device refuses what can never fit before it takes any pages for it.
         pages = flight.encoded.pages * (flight.encoded.pages <= self._channel.shape.page_credits)
         if pages > self._free_pages:
             return False
         handle = Handle(self._free_indexes[-1], self._generation)
-        records = flight.encoded.records(handle)
+        mask_slot = self._free_mask_slots[-1] if flight.request.masked else 0
+        records = flight.encoded.records(handle, mask_slot)
         if not self._channel.stage(next(records)):
             return False
-        del self._backlog[flight]
+        self._backlog.discard(flight)
         self._on_device[self._free_indexes.pop()] = self._sending = flight
         self._generation = (self._generation + 1) % 2**32
         self._free_pages -= pages
         self._unsent.extend(records)
         flight.handle, flight.pages, flight.encoded = handle, pages, None
+        if mask_slot:
+            flight.mask_slot = self._free_mask_slots.pop()
+            self.send_mask(flight)
         return bool(self._unsent)
 
     def _on_token(self, flight: Flight, token: Token) -> None:
@@ -162,25 +156,19 @@ class Dispatcher:
     def _on_final(self, flight: Flight, index: int, final: Final) -> None:
         del self._on_device[index]
         self._free_indexes.append(index)
-        flight.handle = None
+        if flight.mask_slot:
+            self._free_mask_slots.append(flight.mask_slot)
+        flight.handle, flight.mask_slot = None, 0
         if flight is self._sending:
             self._sending = None
             self._unsent.clear()
         if flight.listener is not None and final.reason is End.RETURNED:
             if source := flight.request.source:  # it has long stopped computing them
                 flight.request = replace(flight.request, source=replace(source, follows=False))
-            self._enqueue(flight)
-            self._backlog.move_to_end(flight, last=False)
+            self._encode(flight)
+            self._backlog.put_first(flight)
             return
         if flight.progress.cached_tokens is not None:
             final = replace(final, cached_tokens=flight.progress.cached_tokens)
         listener, flight.listener = flight.listener, None
         tell_final(listener, final)
-
-
-def tell_final(listener: Listener | None, final: Final) -> None:
-    if listener is not None:
-        try:
-            listener.on_final(final)
-        except Exception:
-            log.exception("A request's listener failed")

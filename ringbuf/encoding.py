@@ -26,6 +26,7 @@ FAILURES = {
     End.TOO_LARGE: "The request does not fit the engine's context length or KV cache.",
     End.DRAINING: "The engine is shutting down.",
     End.NOT_FINITE: "The model's logits were NaN or infinite; its weights may be damaged.",
+    End.EMPTY_MASK: "The constraint on the output allows no token at this point.",
 }
 
 
@@ -80,8 +81,8 @@ class EncodedRequest:
         if source := request.source:
             record.kv_source = (source.node, source.blocks + source.follows * lib.HL_KV_FOLLOWS)
 
-    def records(self, handle: Handle) -> Iterator[bytes]:
-        self._record.handle = handle
+    def records(self, handle: Handle, mask_slot: int = 0) -> Iterator[bytes]:
+        self._record.handle, self._record.mask_slot = handle, mask_slot
         yield ffi.buffer(self._record)[:]
         for start in range(0, len(self._payload), PAYLOAD_PART_BYTES):
             part = self._payload[start : start + PAYLOAD_PART_BYTES]

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from .mask import Mask
 from .records import End, Request
 
 
@@ -11,6 +12,7 @@ class Progress(msgspec.Struct, gc=False):
     generated: list[int] = []
     scored: int = 0  # tokens of the prompt
     cached_tokens: int | None = None  # as first reported: a resend hits its own blocks
+    mask: Mask | None = None  # the last that was written
 
     @property
     def events(self) -> int:

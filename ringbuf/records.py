@@ -50,6 +50,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     # Requests share cached blocks only within a tenant.
     tenant: str = ""
     source: KvSource | None = None
+    # Each token waits for the mask of its position, which is written through the ticket.
+    masked: bool = False
 
 
 class Token(msgspec.Struct, frozen=True, gc=False):
@@ -73,6 +75,7 @@ class End(IntEnum):
     TOO_LARGE = lib.HL_END_TOO_LARGE
     DRAINING = lib.HL_END_DRAINING
     NOT_FINITE = lib.HL_END_NOT_FINITE
+    EMPTY_MASK = lib.HL_END_EMPTY_MASK
     LINK_LOST = -1  # never on the wire: the link ends its requests with it
 
 

@@ -1,10 +1,11 @@
-"""How large a connection's rings and credits are."""
+"""How large a connection's rings, credits and mask slots are."""
 
 from typing import Any
 
 import msgspec
 
 from .._native import ffi, lib
+from .mask import mask_bytes
 from .records import BLOCK_TOKENS, MAX_LOGIT_BIASES, MAX_STOP_IDS, MAX_TOP_LOGPROBS
 
 WORD_BYTES = 4
@@ -12,6 +13,8 @@ PAGE_BYTES: int = lib.HL_PAGE_WORDS * WORD_BYTES
 LEAST_RING_BYTES = 256 * 1024
 LEAST_PAGES = 1024
 LEAST_HANDLES = 64
+# Of a connection's mask slots together. With the least rings, a slot fills one 2 MiB page of a GPU.
+MOST_MASK_BYTES: int = 2 * 2**20 - 2 * LEAST_RING_BYTES - ffi.sizeof("HlSlotHeader")
 
 
 class SlotShape(msgspec.Struct, frozen=True, kw_only=True):
@@ -19,9 +22,13 @@ class SlotShape(msgspec.Struct, frozen=True, kw_only=True):
     event_ring_bytes: int
     request_credits: int
     page_credits: int
+    mask_slots: int = 0  # from a release without structured output
+    mask_bytes: int = 0
 
     @classmethod
-    def for_engine(cls, *, seats: int, logit_rows: int, max_length: int) -> "SlotShape":
+    def for_engine(
+        cls, *, seats: int, logit_rows: int, max_length: int, vocab_size: int = 0
+    ) -> "SlotShape":
         """Room for one frontend to fill every seat and to keep as many requests waiting."""
         handles = max(2 * seats, LEAST_HANDLES)
         largest_payload = (
@@ -30,6 +37,8 @@ class SlotShape(msgspec.Struct, frozen=True, kw_only=True):
             + max_length // BLOCK_TOKENS * ffi.sizeof("HlName")
         )
         largest_token = ffi.sizeof("HlToken") + MAX_TOP_LOGPROBS * ffi.sizeof("HlLogprob")
+        bits = mask_bytes(vocab_size)
+        mask_stride = (1 + -(-bits // lib.HL_MASK_ALIGNMENT)) * lib.HL_MASK_ALIGNMENT
         return cls(
             command_ring_bytes=_ring_bytes(handles * ffi.sizeof("HlCancel")),
             event_ring_bytes=_ring_bytes(
@@ -37,6 +46,8 @@ class SlotShape(msgspec.Struct, frozen=True, kw_only=True):
             ),
             request_credits=handles,
             page_credits=max(2 * pages_for(largest_payload), LEAST_PAGES),
+            mask_slots=min(handles, max(MOST_MASK_BYTES // mask_stride, 1)) if vocab_size else 0,
+            mask_bytes=bits,
         )
 
     @property

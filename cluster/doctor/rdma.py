@@ -77,9 +77,10 @@ def _check_provider(choice: PortChoice, fault: Verdict) -> Iterator[Finding]:
 
 
 def _check_memlock(fault: Verdict) -> Finding:
-    # The context length sets a slot's credits, not its size.
+    # The context length sets a slot's credits, not its size. Any common vocabulary fills its room
+    # for masks.
     shape = SlotShape.for_engine(
-        seats=DEFAULT_SEQUENCES, logit_rows=DEFAULT_SEQUENCES, max_length=1
+        seats=DEFAULT_SEQUENCES, logit_rows=DEFAULT_SEQUENCES, max_length=1, vocab_size=2**17
     )
     engine, frontend = (verbs.locked_bytes(shape, count) for count in (CONNECTIONS, 1))
     needs = f"an engine needs {engine:,} bytes at its defaults, and a frontend {frontend:,}"

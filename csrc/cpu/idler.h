@@ -8,12 +8,12 @@
 #include <chrono>
 
 #include "cpu/launch.h"
-#include "scheduler/state.h"
+#include "scheduler/late_masks.h"
 
 namespace hl::cpu {
 
 // It sleeps on the doorbell. An RDMA WRITE rings none, so while such a peer is connected it also
-// looks at the command counters, less often the longer it has been idle.
+// looks at the command counters and late masks, less often the longer it has been idle.
 class Idler {
  public:
   Idler(const HlCpuLaunch& launch, const State& state)
@@ -52,7 +52,9 @@ class Idler {
         return true;
       }
     }
-    return false;
+    const Seats& seats = state_.seats;
+    return std::any_of(seats.by_age, seats.by_age + seats.count,
+                       [&](uint32_t seat) { return late_mask_has_come(seats, seat); });
   }
 
   const int doorbell_;

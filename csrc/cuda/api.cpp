@@ -34,6 +34,8 @@ HlSchedulerView view_of(const Batch& batch, const Seats& seats, uint64_t batch_a
   view.sampling = address(seats.sampling);
   view.stop_id_count = address(seats.stop_id_count);
   view.bias_count = address(seats.bias_count);
+  view.mask = address(seats.mask);
+  view.mask_owner = address(seats.mask_owner);
   view.seat_tokens = words(seats.tokens);
   view.blocks = words(seats.blocks);
   view.stop_ids = words(seats.stop_ids);

@@ -1,6 +1,7 @@
 #include "fabric/channel.h"
 
 #include <chrono>
+#include <tuple>
 
 namespace hl {
 namespace {
@@ -34,10 +35,12 @@ Channel::Channel(std::unique_ptr<HlEndpoint> endpoint, const HlSlotShape& shape,
       epoch_(epoch),
       commands_(new uint64_t[shape.command_ring_bytes / kWordBytes]),
       events_(new uint64_t[shape.event_ring_bytes / kWordBytes]),
+      masks_(shape, epoch),
       endpoint_(std::move(endpoint)),
       staging_region_(endpoint_->register_memory(&staging_, sizeof staging_)),
       commands_region_(endpoint_->register_memory(commands_.get(), shape.command_ring_bytes)),
-      events_region_(endpoint_->register_memory(events_.get(), shape.event_ring_bytes)) {}
+      events_region_(endpoint_->register_memory(events_.get(), shape.event_ring_bytes)),
+      masks_region_(endpoint_->register_memory(masks_.memory(), masks_.bytes())) {}
 
 int Channel::probe(uint32_t bytes) {
   if (bytes > sizeof staging_.probe || staged_head_ > 0) return HL_FABRIC_OUT_OF_RANGE;
@@ -84,11 +87,29 @@ int Channel::flush_to(uint64_t staged_head) {
   }
   if (orders_by_reads_) {
     const uint64_t last = command_ring_offset() + (head - kWordBytes) % shape_.command_ring_bytes;
-    batch[count++] = {HL_READ, staging_region_, offsetof(Staging, discarded), HL_REGION_SLOT,
-                      last,    kWordBytes};
+    batch[count++] = ordering_read(last);
   }
   batch[count++] = header_words(HL_WRITE, head, 1);
   return tell_device(batch, count, true);
+}
+
+int Channel::write_masks(const HlMask* masks, uint32_t count) {
+  const std::lock_guard<std::mutex> lock(endpoint_mutex_);
+  for (uint32_t done = 0; done < count && !failure_; done += masks_.capacity()) {
+    if (!masks_.has_slots(masks + done, count - done)) return HL_FABRIC_OUT_OF_RANGE;
+    if (const int failure = await(masks_batch_)) return failure;
+    const uint32_t part = lesser(count - done, masks_.capacity());
+    HlTransfer batch[2 * MaskStage::kMostMasks + 1];
+    HlTransfer* const tags = batch + part + orders_by_reads_;
+    for (uint32_t i = 0; i < part; i++) {
+      std::tie(batch[i], tags[i]) = masks_.put(i, masks[done + i], masks_region_);
+    }
+    if (orders_by_reads_) batch[part] = ordering_read(batch[part - 1].remote_offset);
+    masks_batch_ = post(batch, uint32_t(tags + part - batch));
+    endpoint_->ring_doorbell();
+    failure_ = int(lesser<int64_t>(endpoint_->poll(), 0));
+  }
+  return failure_;
 }
 
 int Channel::receive(HlReceived& received) {
@@ -175,6 +196,11 @@ HlTransfer Channel::header_words(uint32_t direction, const uint64_t& first, uint
   return {direction, staging_region_, offset, HL_REGION_SLOT, offset, count * kWordBytes};
 }
 
+HlTransfer Channel::ordering_read(uint64_t offset) const {
+  return {HL_READ,        staging_region_, offsetof(Staging, discarded),
+          HL_REGION_SLOT, offset,          kWordBytes};
+}
+
 int64_t Channel::post(const HlTransfer* batch, uint32_t count) {
   for (uint32_t i = 0; i < count; i++) {
     const bool reads = batch[i].direction == HL_READ;
@@ -196,10 +222,14 @@ int Channel::tell_device(const HlTransfer* batch, uint32_t count, bool wake) {
 
 int Channel::transfer(const HlTransfer* batch, uint32_t count) {
   const std::lock_guard<std::mutex> lock(endpoint_mutex_);
-  if (failure_) return failure_;
+  return failure_ ? failure_ : await(post(batch, count));
+}
+
+// With the endpoint's mutex held.
+int Channel::await(int64_t batch) {
   Deadline deadline(kTransferTimeLimit);
   const int64_t completed =
-      complete(*endpoint_, post(batch, count), [&] { return interrupted_ || deadline.passed(); });
+      complete(*endpoint_, batch, [&] { return interrupted_ || deadline.passed(); });
   if (completed >= 0) return 0;
   // An interruption leaves the endpoint fit for a farewell.
   return interrupted_ ? int(completed) : failure_ = int(completed);

@@ -58,6 +58,10 @@ int hl_channel_flush(HlChannel* channel) {
   return channel->carry([](auto& carrier) { return carrier.flush(); });
 }
 
+int hl_channel_write_mask(HlChannel* channel, const HlMask* mask) {
+  return channel->carry([&](auto& carrier) { return carrier.write_mask(*mask); });
+}
+
 int hl_channel_receive(HlChannel* channel, HlReceived* received) {
   return channel->carry([&](auto& carrier) { return carrier.receive(*received); });
 }

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace hl {
 namespace {
@@ -60,6 +61,17 @@ int Courier::flush() {
   return 0;
 }
 
+int Courier::write_mask(const HlMask& mask) {
+  WaitingMask waiting{mask, {mask.bits, mask.bits + channel_.shape().mask_bytes}};
+  waiting.mask.bits = waiting.bits.data();  // which a move leaves in place
+  {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    masks_[mask.slot] = std::move(waiting);
+  }
+  wake_.notify_one();
+  return 0;
+}
+
 int Courier::receive(HlReceived& received) {
   const std::lock_guard<std::mutex> lock(mutex_);
   // What came before a failure still counts: events, and why the device closed the slot.
@@ -81,20 +93,26 @@ void Courier::run() {
   std::unique_lock<std::mutex> lock(mutex_);
   for (uint64_t flushed = 0; !stopped_ && !failure_;) {
     const auto start = Clock::now();
-    if (head_ != flushed) active_at_ = start;
+    if (head_ != flushed || !masks_.empty()) active_at_ = start;
     flushed = head_;
+    const WaitingMasks masks = std::exchange(masks_, {});
     // Events that the frontend does not take stay in the ring, which then pauses its requests.
     const bool has_room = events_.size() < channel_.shape().event_ring_bytes;
     lock.unlock();
-    const int failure = make_round(flushed, has_room);
+    const int failure = make_round(flushed, masks, has_room);
     lock.lock();
     failure_ = failure;
     if (failure_) return void(eventfd_write(doorbell_, 1));
-    wake_.wait_for(lock, pause(Clock::now() - start), [&] { return stopped_ || head_ != flushed; });
+    wake_.wait_for(lock, pause(Clock::now() - start),
+                   [&] { return stopped_ || head_ != flushed || !masks_.empty(); });
   }
 }
 
-int Courier::make_round(uint64_t head, bool has_room) {
+int Courier::make_round(uint64_t head, const WaitingMasks& masks, bool has_room) {
+  std::vector<HlMask> listed;
+  for (const auto& [slot, waiting] : masks) listed.push_back(waiting.mask);
+  if (const int failure = channel_.write_masks(listed.data(), uint32_t(listed.size())))
+    return failure;
   if (const int failure = channel_.flush_to(head)) return failure;
   if (has_room) {
     HlReceived received;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <map>
 #include <thread>
 #include <vector>
 
@@ -19,6 +20,8 @@ class Courier {
 
   int stage(const void* record);
   int flush();
+  // It takes the place of any that still waits for the same mask slot.
+  int write_mask(const HlMask& mask);
   int receive(HlReceived& received);
   // The last intact page, which is about kStatusPeriod old at most.
   int read_status(HlStatus& status);
@@ -27,8 +30,14 @@ class Courier {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kStatusPeriod{250};
 
+  struct WaitingMask {
+    HlMask mask;
+    std::vector<uint8_t> bits;
+  };
+  using WaitingMasks = std::map<uint32_t, WaitingMask>;  // by mask slot
+
   void run();
-  int make_round(uint64_t head, bool has_room);
+  int make_round(uint64_t head, const WaitingMasks& masks, bool has_room);
   int refresh_status();
   void deliver(const HlReceived& received);
   Clock::duration pause(Clock::duration last_round) const;
@@ -48,6 +57,7 @@ class Courier {
   std::condition_variable wake_;
   uint64_t head_ = 0, requests_ = 0;  // as of the last flush
   uint64_t tail_when_full_ = kNotFull;
+  WaitingMasks masks_;
   std::vector<uint8_t> events_;
   uint32_t slot_state_ = HL_SLOT_UNSEEN;
   bool unreadable_ = false, has_status_ = false, stopped_ = false;

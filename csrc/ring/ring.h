@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ring/checksum.h"
+#include "ring/masks.h"
 #include "ring/ordering.h"
 
 namespace hl {
@@ -17,8 +18,13 @@ HL_FN uint64_t event_ring_offset(const HlSlotShape& shape) {
   return command_ring_offset() + shape.command_ring_bytes;
 }
 
+// Mask slots are counted from 1.
+HL_FN uint64_t mask_offset(const HlSlotShape& shape, uint32_t mask_slot) {
+  return event_ring_offset(shape) + shape.event_ring_bytes + (mask_slot - 1) * mask_stride(shape);
+}
+
 HL_FN uint64_t slot_bytes(const HlSlotShape& shape) {
-  return event_ring_offset(shape) + shape.event_ring_bytes;
+  return mask_offset(shape, shape.mask_slots + 1);
 }
 
 // The parts of a request's payload, as offsets in 32-bit words. Stop ids start at zero.

@@ -13,6 +13,7 @@
 #define HL_MAX_LOGIT_BIASES 1024
 #define HL_MAX_TOP_LOGPROBS 20
 #define HL_BLOCK_LOG_ENTRIES 16384
+#define HL_MASK_ALIGNMENT 64
 
 // ---- Records. Each starts with a header, and its size is a multiple of 8 bytes. ----
 
@@ -76,9 +77,8 @@ typedef struct {
   uint32_t score_from;    // first prompt position to report a logprob for; 0: none
   uint32_t stop_id_count;
   uint32_t bias_count;
-  // This version refuses a request unless these two are zero.
-  int32_t priority;
-  uint32_t mask_slot;
+  int32_t priority;    // this version refuses any but zero
+  uint32_t mask_slot;  // counted from 1; 0: its tokens are not masked
   HlKvSource kv_source;
 } HlRequest;
 
@@ -118,11 +118,12 @@ enum {
   HL_END_STOP = 1,
   HL_END_LENGTH = 2,
   HL_END_CANCELLED = 3,
-  HL_END_RETURNED = 4,  // preempted while its connection was paused: send it again
+  HL_END_RETURNED = 4,  // preempted while it waited for its frontend: send it again
   HL_END_INVALID = 5,
   HL_END_TOO_LARGE = 6,
   HL_END_DRAINING = 7,
-  HL_END_NOT_FINITE = 8  // the model's logits were NaN or infinite
+  HL_END_NOT_FINITE = 8,  // the model's logits were NaN or infinite
+  HL_END_EMPTY_MASK = 9   // its mask allowed no token
 };
 
 typedef struct {
@@ -132,13 +133,15 @@ typedef struct {
   uint32_t cached_tokens;
 } HlFinal;
 
-// ---- A connection's slot: this header, the command ring, the event ring. ----
+// ---- A connection's slot: this header, the command ring, the event ring, the mask slots. ----
 
 typedef struct {
   uint32_t command_ring_bytes;  // a power of two
   uint32_t event_ring_bytes;    // a power of two
   uint32_t request_credits;     // handle indexes
   uint32_t page_credits;        // pages of HL_PAGE_WORDS for payloads that wait
+  uint32_t mask_slots;
+  uint32_t mask_bytes;  // of one mask: a bit for each token, in whole 32-bit words
 } HlSlotShape;
 
 typedef struct {

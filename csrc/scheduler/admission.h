@@ -136,6 +136,15 @@ HL_FN void fill_seat(Seats& seats, uint32_t seat, const HlRequest& request, bool
   seats.pull[seat] = kNone;
 }
 
+HL_FN void assign_mask(State& s, uint32_t seat, uint32_t mask_slot) {
+  Seats& seats = s.seats;
+  const Connection& connection = s.connections[seats.connection[seat]];
+  seats.mask[seat] = mask_slot ? connection.mask(s.config.slot, mask_slot) : nullptr;
+  seats.mask_owner[seat] = mask_owner(connection.lease, seats.handle[seat]);
+  seats.stop_awaiting_mask(seat);
+  seats.masked_count += mask_slot != 0;
+}
+
 HL_FN void place_word(const Seats& seats, uint32_t seat, const PayloadLayout& layout, uint32_t at,
                       uint32_t word) {
   if (at >= layout.tokens) {
@@ -171,6 +180,7 @@ HL_FN uint32_t seat_next(Team& team, State& s) {
   team.once([&] {
     fill_seat(seats, seat, entry.request, s.pulls.page != nullptr);
     seats.connection[seat] = s.inbox.connection_of(id);
+    assign_mask(s, seat, entry.request.mask_slot);
     seats.by_age[seats.count++] = seat;
     entry.seat = seat;
     s.inbox.leave(id, Stage::kSeated);

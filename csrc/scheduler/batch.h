@@ -6,8 +6,10 @@
 
 namespace hl {
 
-// What the sampler chooses when the logits are NaN or infinite.
-constexpr uint32_t kNotFinite = ~0u;
+// What the sampler chooses in place of a token.
+constexpr uint32_t kNotFinite = ~0u;   // the logits are NaN or infinite
+constexpr uint32_t kMaskMissed = ~1u;  // the tag for the row's position was not there
+constexpr uint32_t kMaskEmpty = ~2u;
 
 struct Batch {
   // A sequence is a run of one seat's tokens. Those that decode come first.

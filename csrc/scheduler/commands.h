@@ -15,7 +15,7 @@ HL_FN uint32_t refusal(const State& s, const HlRequest& request) {
       request.score_from >= request.prompt_tokens || request.stop_id_count > HL_MAX_STOP_IDS ||
       request.bias_count > HL_MAX_LOGIT_BIASES || request.sampling.logprobs < -1 ||
       request.sampling.logprobs > HL_MAX_TOP_LOGPROBS || request.priority != 0 ||
-      request.mask_slot != 0) {
+      request.mask_slot > s.config.slot.mask_slots) {
     return HL_END_INVALID;
   }
   // A frozen mover keeps its reserved blocks, and the oldest request must advance even then.

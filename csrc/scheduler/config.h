@@ -22,6 +22,8 @@ typedef struct {
   uint32_t vocab_size;
   uint32_t blocks;
   uint32_t prefix_caching;
+  // A request whose mask is later than this gives its seat and blocks to any that needs them.
+  uint64_t mask_patience_ns;
   uint64_t pull_timeout_ns;  // of a pull's making no progress
   // The cap on blocks that the mover may write to, which no request can count on. 0: no pulls.
   uint32_t most_reserved_blocks;
@@ -46,5 +48,5 @@ typedef struct {
 } HlControl;
 
 #ifdef __cplusplus
-static_assert(sizeof(HlSchedulerConfig) == 112 && sizeof(HlControl) == 2064, "");
+static_assert(sizeof(HlSchedulerConfig) == 128 && sizeof(HlControl) == 2064, "");
 #endif

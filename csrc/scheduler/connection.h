@@ -58,6 +58,10 @@ struct Connection {
 
   HL_FN bool open() const { return state == HL_SLOT_OPEN; }
 
+  HL_FN const uint64_t* mask(const HlSlotShape& shape, uint32_t mask_slot) const {
+    return reinterpret_cast<const uint64_t*>(slot) + mask_offset(shape, mask_slot) / kWordBytes;
+  }
+
   HL_FN uint64_t event_room() const { return events.bytes - (event_head - event_tail); }
 
   // The command head comes first: a frontend acknowledges a final event before it uses that handle

@@ -55,6 +55,7 @@ HL_FN void retire(Team& team, State& s) {
     for (uint32_t i = 0; i < ended; i++) {
       const uint32_t seat = s.selected[i], cached = seats.cached_tokens[seat];
       release_blocks(s, seat);
+      seats.masked_count -= seats.mask[seat] != nullptr;
       finish(s, seats.connection[seat], seats.handle[seat], seats.ending[seat],
              cached == kNone ? 0 : cached);
       seats.vacant[s.config.seats - seats.count + i] = seat;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scheduler/commands.h"
+#include "scheduler/late_masks.h"
 
 namespace hl {
 
@@ -74,6 +75,7 @@ HL_FN void poll(Team& team, State& s, uint64_t now_ns) {
     s.polled_at_ns = now_ns;
     s.command = load_counter(&s.control->command);
   });
+  watch_late_masks(team, s, elapsed_ns);
   if (in_need == 0) return;
 
   for (uint32_t index = 0; index < config.connections; index++) {

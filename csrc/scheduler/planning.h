@@ -27,7 +27,8 @@ HL_FN void add_decodes(Team& team, State& s) {
   const Seats& seats = s.seats;
   Batch& batch = s.batch;
   const uint32_t decodes = select(team, seats.by_age, seats.count, batch.seat, [&](uint32_t seat) {
-    return seats.resident(seat) && seats.uncomputed(seat) == 1 && !s.paused(seat);
+    return seats.resident(seat) && seats.uncomputed(seat) == 1 && !s.paused(seat) &&
+           !seats.mask_is_late[seat];
   });
   const uint32_t rows = team.scan(
       decodes, [&](uint32_t i) { return seats.logit_rows(batch.seat[i], 1); },

@@ -6,10 +6,10 @@
 
 namespace hl {
 
-// A request that is ending reports nothing more. 0 for its rows.
+// 0 for a row that missed its mask, and for a request that is ending: that reports nothing more.
 HL_FN uint32_t token_event_bytes(const State& s, uint32_t row) {
   const uint32_t seat = s.batch.row_seat[row];
-  if (s.seats.ending[seat]) return 0;
+  if (s.seats.ending[seat] || s.batch.chosen[row].token == kMaskMissed) return 0;
   const uint32_t alternatives = alternative_count(s.seats.sampling[seat], s.config.vocab_size);
   return uint32_t(sizeof(HlToken) + alternatives * sizeof(HlLogprob));
 }
@@ -32,7 +32,8 @@ HL_FN void fail_unusable_rows(Team& team, State& s) {
     uint32_t& ending = s.seats.ending[batch.seat[sequence]];
     for (uint32_t i = 0; i < batch.row_count[sequence] && !ending; i++) {
       const uint32_t token = batch.chosen[batch.first_row[sequence] + i].token;
-      if (token >= s.config.vocab_size) ending = HL_END_NOT_FINITE;
+      if (token < s.config.vocab_size || token == kMaskMissed) continue;
+      ending = token == kMaskEmpty ? HL_END_EMPTY_MASK : HL_END_NOT_FINITE;
     }
   });
 }
@@ -70,6 +71,14 @@ HL_FN uint32_t advance(State& s, uint32_t sequence) {
   const bool drew = seats.next_output[seat] > seats.length[seat];
   if (drew) {
     const uint32_t token = batch.chosen[batch.first_row[sequence] + rows - 1].token;
+    if (token == kMaskMissed) {
+      // Its logits are not kept, so the last token is computed again, as a decode.
+      seats.computed[seat]--;
+      seats.next_output[seat]--;
+      seats.mask_is_late[seat] = true;
+      return 0;
+    }
+    if (seats.masked_count > 0) seats.stop_awaiting_mask(seat);  // it may have been preempted
     seats.tokens[seat][seats.length[seat]++] = token;
     if (seats.stops_at(seat, token)) seats.ending[seat] = HL_END_STOP;
   }

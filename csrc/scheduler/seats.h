@@ -44,13 +44,19 @@ struct Seats {
   Table<uint32_t> stop_ids;
   Table<uint32_t> biases;  // HlBias, as words: the scheduler has no floats
 
+  uint32_t masked_count;
+  const uint64_t** mask;  // its mask slot, which the frontend writes; null if it has none
+  uint32_t* mask_owner;
+  uint32_t* mask_is_late;  // the sampler missed it, and its tag has not been seen since
+  uint64_t* mask_late_ns;
+
   HL_FN void carve(Arena& arena, const HlSchedulerConfig& config) {
     const uint32_t seats = config.seats;
     uint32_t** const columns[] = {
         &by_age,         &vacant,      &connection, &ending,        &length,
         &computed,       &next_output, &limit,      &prompt_tokens, &cached_tokens,
         &block_count,    &known_names, &bias_count, &stop_id_count, &published_blocks,
-        &awaited_blocks, &pull};
+        &awaited_blocks, &pull,        &mask_owner, &mask_is_late};
     for (uint32_t** column : columns) arena.carve(*column, seats);
     arena.carve(planned_step, seats);
     arena.carve(unserved_ns, seats);
@@ -58,6 +64,8 @@ struct Seats {
     arena.carve(tenant, seats);
     arena.carve(source, seats);
     arena.carve(sampling, seats);
+    arena.carve(mask, seats);
+    arena.carve(mask_late_ns, seats);
 
     const uint32_t max_blocks = ceil_div<uint32_t>(config.max_length, HL_BLOCK_TOKENS);
     arena.carve(tokens, seats, config.max_length);
@@ -96,6 +104,16 @@ struct Seats {
     const uint32_t first = first_logit_position(seat);
     const uint32_t end = lesser(computed[seat] + chunk, limit[seat] - 1);
     return end > first ? end - first : 0;
+  }
+
+  // For a masked seat. If so, the bits may be read.
+  HL_FN bool has_mask(uint32_t seat, uint32_t position) const {
+    return load_counter(mask[seat]) == mask_tag(mask_owner[seat], position);
+  }
+
+  HL_FN void stop_awaiting_mask(uint32_t seat) {
+    mask_is_late[seat] = false;
+    mask_late_ns[seat] = 0;
   }
 
   HL_FN bool stops_at(uint32_t seat, uint32_t token) const {

@@ -44,7 +44,11 @@ struct State {
     inbox.carve(arena, config);
   }
 
-  HL_FN bool paused(uint32_t seat) const { return connections[seats.connection[seat]].paused; }
+  // Its frontend has fallen behind, with the events or with a mask.
+  HL_FN bool paused(uint32_t seat) const {
+    return connections[seats.connection[seat]].paused ||
+           (seats.masked_count > 0 && seats.mask_late_ns[seat] > config.mask_patience_ns);
+  }
 };
 
 HL_FN uint64_t step_event_bytes(const HlSchedulerConfig& config) {

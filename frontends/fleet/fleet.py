@@ -18,7 +18,7 @@ from .roster import Roster
 
 LEAST_SILENCE_SECONDS = 10.0  # after which a node is no longer a source; a pool has no steps
 
-FleetTicket = Ticket | Journey  # each has `cancel`, and names the `engine` that answers
+FleetTicket = Ticket | Journey  # with `cancel`, `write_mask` and the `engine` that answers
 
 
 class Fleet:

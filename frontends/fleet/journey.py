@@ -13,6 +13,7 @@ from ...nic.address import Address
 from ...nic.link import LinkDown, QueueFull, Ticket
 from ...ringbuf.dispatcher import Listener, tell_final
 from ...ringbuf.encoding import BlockNamer, given_tokens
+from ...ringbuf.mask import Mask, mask_bytes
 from ...ringbuf.progress import Progress
 from ...ringbuf.records import End, Final, KvSource, Request, Token
 from .member import Member
@@ -20,6 +21,8 @@ from .prefill_leg import PrefillLeg
 from .roster import Roster
 
 if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
     from ..routing.cluster import Cluster
     from ..routing.route import Route
 
@@ -85,6 +88,14 @@ class Journey:
             self._task.cancel()
             self._task = None
         self._let_go()
+
+    def write_mask(self, position: int, bits: "Buffer") -> None:
+        """As a ticket's. The last mask goes with the request to each engine that answers."""
+        if self._ticket is not None:
+            self._ticket.write_mask(position, bits)
+        else:
+            size = mask_bytes(self._ways.roster.model.limits.vocab_size)
+            self._progress.mask = Mask.copy_of(position, bits, size)
 
     def end(self, reason: End, detail: str = "") -> None:
         self.cancel()

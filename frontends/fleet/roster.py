@@ -10,6 +10,7 @@ from ...errors import HostlessError
 from ...nic.address import Address
 from ...nic.engine_info import EngineInfo, Limits
 from ...nic.link import EngineLink, LinkDown, nobody_answered, queue_full
+from ...nic.ticket import NO_MASKS, MasksUnsupported
 from ...ringbuf.records import Request
 from .limits import FleetLimits
 from .member import Member
@@ -90,12 +91,15 @@ class Roster:
         fit: list[int] = []
         for place, member in enumerate(self.members):
             cause = member.problem() or spurned.get(member)
+            if not cause and request.masked and not member.link.takes_masks:
+                cause = NO_MASKS
             if cause := cause or member.misfit(prompt_tokens + request.max_tokens):
                 causes[member] = cause
             else:
                 fit.append(place)
         if not fit:
-            raise LinkDown(self.explain(causes))
+            refusal = MasksUnsupported if set(causes.values()) == {NO_MASKS} else LinkDown
+            raise refusal(self.explain(causes))
         free = [place for place in fit if not self.members[place].link.full]
         if not free:
             raise queue_full()

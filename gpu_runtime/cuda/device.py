@@ -98,7 +98,7 @@ class CudaDevice:
         needs = Needs(
             weights=self._weights.size,
             activations=sum(self._area_bytes.values()),
-            rings=device_bytes(capacity.slot, CONNECTIONS) if self._port else 0,
+            rings=device_bytes(capacity.slot(model.vocab_size), CONNECTIONS) if self._port else 0,
             block=self.block_bytes,
             scheduler=scheduler_needs,
         )

@@ -1,5 +1,5 @@
 // Chooses each row's token. Logprobs are those of the model's own distribution; then come the
-// bias, min_tokens, the penalties, temperature, min_p, top_k and top_p, in vLLM's order.
+// bias, min_tokens, the penalties, the mask, temperature, min_p, top_k and top_p.
 //
 // The parameters are a frontend's bytes, so any bits at all must still give a token in range.
 #pragma once
@@ -49,7 +49,8 @@ class RowSampler {
     fill(logits, vocab_, padded_, -INFINITY);
     find_alternatives(logits, normaliser, alternatives);
     const bool given = position_ < seats_.length[seat_];
-    const uint32_t token = given ? seats_.tokens[seat_][position_] : draw(adjust(logits));
+    const uint32_t token = given ? seats_.tokens[seat_][position_] : generate(logits);
+    if (token >= vocab_) return {token, 0};
     return {token, reports ? bounded(logits[token] - normaliser) : 0};
   }
 
@@ -97,6 +98,28 @@ class RowSampler {
       if (held == wanted) floor = best[wanted - 1].logprob;
     });
     for (uint32_t i = 0; i < wanted; i++) best[i].logprob = bounded(best[i].logprob - normaliser);
+  }
+
+  uint32_t generate(const float* logits) const {
+    if (!seats_.mask[seat_]) return draw(adjust(logits));
+    return seats_.has_mask(seat_, position_) ? draw(apply_mask(adjust(logits))) : kMaskMissed;
+  }
+
+  // Its bans lie below those of min_tokens, so a mask that allows only stop ids gets one. Each word
+  // is read once, so even a mask that changes meanwhile leaves one consistent row.
+  const float* apply_mask(const float* logits) const {
+    constexpr uint32_t kWordBits = 64;
+    const uint64_t* const words = seats_.mask[seat_] + kMaskBitsOffset / kWordBytes;
+    Words lane_bits;
+    for (uint32_t lane = 0; lane < kLanes; lane++) lane_bits[lane] = 1u << lane;
+    for (uint32_t start = 0; start < padded_; start += kWordBits) {
+      const uint64_t word = load_covered(words + start / kWordBits);
+      for (uint32_t i = start; i < lesser(start + kWordBits, padded_); i += kLanes) {
+        const Integers allowed = (lane_bits & uint32_t(word >> (i - start))) != 0;
+        store(scratch_.adjusted + i, allowed ? load(logits + i) : broadcast(-INFINITY));
+      }
+    }
+    return scratch_.adjusted;
   }
 
   const float* adjust(const float* logits) const {
@@ -163,6 +186,7 @@ class RowSampler {
   // No cut removes the likeliest token, whose weight is exactly 1.
   uint32_t draw(const float* logits) const {
     const float peak = largest(logits, padded_);
+    if (peak == -INFINITY) return kMaskEmpty;
     const auto likeliest = [&] {
       return uint32_t(std::find(logits, logits + vocab_, peak) - logits);
     };
