@@ -2,7 +2,6 @@
 
 import re
 
-from ..api_error import ApiError
 from ..grammar.spec import GrammarSpec
 from .calls import CALL_KEYS
 from .habits import Habits
@@ -21,10 +20,10 @@ def needs_grammar(offer: Offer, answer: GrammarSpec | None) -> bool:
 def call_grammar(habits: Habits, offer: Offer, answer: GrammarSpec | None) -> GrammarSpec:
     """Calls; or, unless one is required, `answer` or else free text that calls may follow."""
     format, spell = habits.format, habits.spell
-    parts, calls = [], []
-    for path, function in offer.allowed.items():
-        parts.append(_arguments(function, f"{path}.parameters", offer.required))
-        calls.append(format.call_rule(function.name, parts[-1].reference, spell))
+    parts, calls = {}, []
+    for index, (path, function) in enumerate(offer.allowed.items()):
+        parts[f"arguments{index}"] = _arguments(function, f"{path}.parameters", offer.required)
+        calls.append(format.call_rule(function.name, f"@arguments{index}", spell))
     rules = [
         f"calls: {format.calls_rule('*' if offer.parallel else '', spell)}",
         f"call: {' | '.join(calls)}",
@@ -36,10 +35,10 @@ def call_grammar(habits: Habits, offer: Offer, answer: GrammarSpec | None) -> Gr
         starts += ["TEXT?", "text_and_mark calls"]
         rules += _text_rules(habits)
     if answer is not None and not offer.required:
-        parts.append(answer)
-        starts.append(answer.reference)
+        parts["answer"] = answer
+        starts.append("@answer")
     lark = "\n".join([f"start: {' | '.join(starts)}", *rules, ""])
-    return GrammarSpec.lark(lark, "functions" if offer.legacy else "tools", parts)
+    return GrammarSpec.composed(lark, parts, "functions" if offer.legacy else "tools")
 
 
 def _text_rules(habits: Habits) -> list[str]:
@@ -57,9 +56,4 @@ def _arguments(function: Function, param: str, required: bool) -> GrammarSpec:
     if not (function.strict or required):
         return GrammarSpec.json_object()
     schema = {"type": "object", **function.parameters} if function.parameters else _NO_ARGUMENTS
-    try:
-        return GrammarSpec.json_schema(schema, param)
-    except ApiError:
-        if function.strict:
-            raise
-        return GrammarSpec.json_object()
+    return GrammarSpec.json_schema(schema, param, lenient=not function.strict)

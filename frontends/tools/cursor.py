@@ -20,7 +20,7 @@ Sink = Callable[[str], None]
 _SPACES = re.compile(r"[ \t\r\n]*")
 
 
-class NotACall(Exception):
+class NotACall(Exception):  # noqa: N818
     """What is held turned out to be text."""
 
 
