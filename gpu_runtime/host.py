@@ -4,12 +4,11 @@ import logging
 import time
 from contextlib import closing
 
-import zmq
-
 from ..nic.engine_fabrics import EngineFabrics
 from ..nic.fabric_options import FabricOptions
 from ..nic.handshake import HandshakeServer
 from ..nic.listeners import Listeners
+from ..nic.node_listeners import attend
 from .engine import Engine
 
 log = logging.getLogger(__name__)
@@ -39,19 +38,13 @@ def host(
     )
     with closing(listeners):
 
-        def attend(watched: list[int], seconds: float | None) -> bool:
-            poller = zmq.Poller()
-            for source in (handshakes.socket, engine.device.fault, *listeners.watched(), *watched):
-                poller.register(source, zmq.POLLIN)
-            readable = dict(poller.poll(None if seconds is None else round(1000 * seconds)))
+        def take_turn(watched: list[int], seconds: float | None) -> bool:
+            readable = attend(handshakes, listeners, [engine.device.fault, *watched], seconds)
             if engine.device.fault in readable:
                 raise engine.device.failure()
-            listeners.handle(readable)
-            if handshakes.socket in readable:
-                handshakes.answer_one(listeners)
-            return any(fd in readable for fd in watched)
+            return bool(readable)
 
-        while not attend([stop], listeners.longest_wait()):
+        while not take_turn([stop], listeners.longest_wait()):
             pass
         engine.memory.drain()
         deadline = time.monotonic() + shutdown_timeout
@@ -60,11 +53,11 @@ def host(
                 "Stopping: running requests get %g s, or until the next signal", shutdown_timeout
             )
         while not (drained := _drained(engine)) and time.monotonic() < deadline:
-            attend([], DRAIN_POLL_SECONDS)
+            take_turn([], DRAIN_POLL_SECONDS)
         # A frontend that polls can read nothing more once it is revoked or hung up on.
         deadline = time.monotonic() + LAST_READS_SECONDS
         while drained and not engine.memory.is_settled() and time.monotonic() < deadline:
-            attend([], DRAIN_POLL_SECONDS)
+            take_turn([], DRAIN_POLL_SECONDS)
         # Before the frontends are hung up on: the last events follow the status that counts them.
         engine.stop()
 

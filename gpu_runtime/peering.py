@@ -1,12 +1,10 @@
 """An engine's part in the KV fabric: what it shows its readers, and the mover that pulls for it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
-from .._native import ffi, lib
-from ..errors import HostlessError
+from .._native import ffi
 from ..kvfabric.mover import Mover
 from ..kvfabric.sources import Sources
 from ..nic.cluster_key import ClusterKey
@@ -14,8 +12,6 @@ from ..nic.fabric import GpuRange
 from ..nic.fabric_options import FabricOptions
 from ..nic.holdings import Holdings
 from ..nic.kv_offer import KvOffer
-from ..nic.memory_file import MemoryFile
-from .capacity import in_units
 from .engine_memory import EngineMemory
 
 
@@ -36,10 +32,14 @@ def peering(
     if not offer.pulls:
         yield Peering(holdings)
         return
-    assert pool and memory.pulls
+    assert pool
+    assert memory.pulls
     into = pool if isinstance(pool, GpuRange) else None
     with ExitStack() as stack:
-        address = pool.address if isinstance(pool, GpuRange) else stack.enter_context(_mapped(pool))
+        if isinstance(pool, GpuRange):
+            address = pool.address
+        else:
+            address = stack.enter_context(pool.mapped_for_huge_pages())
         doorbells = memory.rings_doorbells
         mover = Mover(
             memory.pointer("HlPullPage *", memory.pulls),
@@ -55,18 +55,3 @@ def peering(
         stack.callback(mover.close)
         sources = stack.enter_context(closing(Sources(mover, key, fabric, offer, into)))
         yield Peering(holdings, sources)
-
-
-@contextmanager
-def _mapped(pool: MemoryFile) -> Iterator[int]:
-    """So that each of its huge pages costs the mover one fault."""
-    start = lib.hl_map_aligned(pool.fd, pool.size)
-    if start == ffi.NULL:
-        raise HostlessError(
-            f"Cannot map the KV cache's {in_units(pool.size)} ({os.strerror(ffi.errno)}); "
-            "raise `ulimit -v` or lower --kv-cache-tokens."
-        )
-    try:
-        yield int(ffi.cast("uintptr_t", start))
-    finally:
-        lib.hl_unmap(start, pool.size)

@@ -38,6 +38,7 @@ class Mover:
         config.wakes_mover = -1 if wakes_mover is None else wakes_mover
         config.wakes_device = -1 if wakes_device is None else wakes_device
         self._kept_alive = (pulls, figures)
+        self._host_pool = None if on_gpu else (config.pool.base, pool_bytes)
         self._calls = 0
         self._changed = threading.Condition()
         self._native = lib.hl_mover_start(config)
@@ -47,6 +48,12 @@ class Mover:
                 "raise `ulimit -u`, `ulimit -n` and `ulimit -v`."
             )
         atexit.register(self.close)  # before the interpreter frees what the thread reads
+
+    def prepare_to_pin(self) -> None:
+        """Before a source on verbs: pinned pages can no longer be joined into huge ones."""
+        with self._in_use() as native:
+            if native and self._host_pool:
+                lib.hl_use_huge_pages(*self._host_pool)
 
     def add_source(self, node: int, layout: Any, ports: Sequence[tuple[Any, Any | None]]) -> None:
         """Takes over each port's endpoint and flusher, and replaces any source of that id.

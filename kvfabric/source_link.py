@@ -112,6 +112,8 @@ class SourceLink:
         since = time.monotonic()
         ours.connected[node] = self
         try:
+            if reading.fabric == "verbs":
+                await finish_in_thread(ours.mover.prepare_to_pin)
             ports = reading.take_ports()
             await finish_in_thread(
                 lambda: ours.mover.add_source(node, reading.offer.layout(), ports)

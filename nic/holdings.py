@@ -1,12 +1,11 @@
 """What a node shows its readers."""
 
-import mmap
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from .._native import ffi
+from .._native import ffi, lib
 from .fabric import GpuRange
 from .kv_offer import KvOffer
 from .memory_file import MemoryFile
@@ -40,13 +39,19 @@ class SharedHoldings:
         if self.gpu_range:
             self.regions.append(self.gpu_range.region(writable=False))
 
+    def prepare_to_pin_blocks(self) -> None:
+        """Pinned pages can no longer be joined into huge ones, and small ones are slow to pin."""
+        if self.has_blocks and not self.gpu_range:
+            base, size, _ = self.regions[lib.HL_REGION_BLOCKS]
+            lib.hl_use_huge_pages(base, size)
+
     def close(self) -> None:
         self._resources.close()
 
     def _share(self, file: MemoryFile, resources: ExitStack) -> None:
+        # Writable, though no peer is given that right: Linux 6.1 pins no other shared mapping.
+        base = ffi.cast("uint8_t *", resources.enter_context(file.mapped_for_huge_pages()))
         fd = file.share_read_only()
         resources.callback(os.close, fd)
-        mapping = resources.enter_context(mmap.mmap(fd, file.size, prot=mmap.PROT_READ))
-        base = resources.enter_context(ffi.from_buffer("uint8_t[]", mapping))
         self.fds.append(fd)
         self.regions.append((base, file.size, False))

@@ -34,11 +34,12 @@ class Listeners(NodeListeners):
     ) -> None:
         super().__init__(fabrics)
         self.loans = Loans(slots)
-        self._files = SlotFiles(slots) if fabrics.options.allows("shm") else None
         self._introductions = introductions
         if holdings:
             self.show(holdings)
             engine = msgspec.structs.replace(engine, kv=holdings.offer)
+        # Only now, because it seals the status region, which `show` maps.
+        self._files = SlotFiles(slots) if fabrics.options.allows("shm") else None
         offers = self._open_to(self.loans, self._files)
         self.welcome = Welcome(engine=engine, slot=shape, **msgspec.structs.asdict(offers))
 

@@ -3,8 +3,10 @@
 import fcntl
 import mmap
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+from .._native import ffi, lib
 from ..errors import HostlessError
 
 F_SEAL_FUTURE_WRITE = 0x10  # Python's fcntl has it only from 3.13
@@ -27,6 +29,17 @@ class MemoryFile:
             return mmap.mmap(self.fd, self.size)
         except OSError as error:
             raise self._too_large(error, "ulimit -v") from error
+
+    @contextmanager
+    def mapped_for_huge_pages(self) -> Iterator[int]:
+        """The address of a writable mapping in which each huge page costs one fault."""
+        start = lib.hl_map_aligned(self.fd, self.size)
+        if start == ffi.NULL:
+            raise self._too_large(OSError(ffi.errno, os.strerror(ffi.errno)), "ulimit -v")
+        try:
+            yield int(ffi.cast("uintptr_t", start))
+        finally:
+            lib.hl_unmap(start, self.size)
 
     def share(self) -> int:
         """Its own descriptor, with which a peer can write but not add seals."""

@@ -114,6 +114,8 @@ class ReaderLender:
         if polled:
             in_host_memory = regions[: len(shown.fds)]
             check_room_to_pin(QUEUE_BYTES + sum(size for _, size, _ in in_host_memory))
+            if self.blocks:
+                shown.prepare_to_pin_blocks()
         epoch = self.readers.enter()
         if epoch is None:
             return None

@@ -35,6 +35,8 @@ void* hl_map_aligned(int fd, uint64_t bytes) {
 
 void hl_unmap(void* memory, uint64_t bytes) { munmap(memory, bytes); }
 
+void hl_use_huge_pages(const void* memory, uint64_t bytes) { hl::use_huge_pages(memory, bytes); }
+
 HlEndpoint* hl_shm_connect(const int* region_fds, uint32_t regions, int doorbell_fd) {
   auto endpoint = std::make_unique<hl::ShmEndpoint>();
   return endpoint->connect(region_fds, regions, doorbell_fd) ? endpoint.release() : nullptr;

@@ -64,6 +64,8 @@ void hl_target_revoke(HlTarget* target);
 // and sets errno on failure.
 void* hl_map_aligned(int fd, uint64_t bytes);
 void hl_unmap(void* memory, uint64_t bytes);
+// Asks for huge pages behind all of such a mapping, which then takes up memory. It is only a hint.
+void hl_use_huge_pages(const void* memory, uint64_t bytes);
 
 // The `shm` fabric. Maps each memory file, with the access that its descriptor has. Keeps its own
 // copy of the doorbell, which a reader gives as -1. Returns NULL and sets errno on failure.

@@ -70,7 +70,7 @@ def test_a_peer_that_hangs_up_is_dropped_and_its_next_run_takes_its_place(fabric
     with Node(70) as node, Puller(fabric=fabric) as puller:
         puller.introduce(node.peer)
         puller.wait_for(70)
-        assert len(mappings_of(70)) == (6 if fabric == "shm" else 3)  # the host has three
+        assert len(mappings_of(70)) == (3 if fabric == "shm" else 0)
         node.close()
         wait_until(lambda: not mappings_of(70) and not puller.mover.sources())
         with Node(71, port=node.address.port):
