@@ -1,12 +1,15 @@
 """This machine's RDMA ports, as the kernel lists them. It needs no libibverbs."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 
 SYSFS = Path("/sys/class/infiniband")
+LONGEST_VALUE_BYTES = 4096
 
 INFINIBAND = "InfiniBand"
 ETHERNET = "Ethernet"
@@ -87,11 +90,8 @@ def _read_port(device: Path, number: int, folder: Path) -> RdmaPort:
 def _read_gids(port: Path, link_layer: str) -> Iterator[Gid]:
     attributes = port / "gid_attrs"
     for index, entry in _numbered(port / "gids"):
-        try:
-            address = IPv6Address(_read(entry))
-        except ValueError:
-            continue
-        if address in EMPTY_GIDS:
+        address = _gid_in(_read(entry))
+        if address is None:
             continue
         kind = _read(attributes / "types" / entry.name)
         if not kind and link_layer == ETHERNET and _entries(attributes):
@@ -99,10 +99,23 @@ def _read_gids(port: Path, link_layer: str) -> Iterator[Gid]:
         yield Gid(index, address, kind or ROCE_V1, _read(attributes / "ndevs" / entry.name) or None)
 
 
+@lru_cache(maxsize=8)  # a table has up to 1,024 entries, nearly all with the same text
+def _gid_in(text: str) -> IPv6Address | None:
+    try:
+        address = IPv6Address(text)
+    except ValueError:
+        return None
+    return None if address in EMPTY_GIDS else address
+
+
 def _read(path: Path) -> str:
     """Empty where the kernel refuses, as it does with EINVAL for an unused entry."""
     try:
-        return path.read_text(errors="replace").strip()
+        fd = os.open(path, os.O_RDONLY)  # with less than half the system calls of `read_text`
+        try:
+            return os.read(fd, LONGEST_VALUE_BYTES).decode(errors="replace").strip()
+        finally:
+            os.close(fd)
     except OSError:
         return ""
 

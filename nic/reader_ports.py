@@ -14,7 +14,6 @@ from ..errors import HostlessError
 from . import verbs
 from .dial import Dialler, local_address_towards
 from .fabric import FabricUnusable, GpuRange, SlotsTaken
-from .fabric_options import FabricOptions
 from .memlock import check_room_to_pin
 from .port_choice import PortChoice, named_ports
 from .rdma_ports import find_ports
@@ -76,15 +75,15 @@ class PortJoiner:
         return [each.port for each in joined], " and ".join(each.description for each in joined)
 
     def _choices(self, offer: verbs.VerbsOffer, every_port: bool) -> list[PortChoice]:
-        options = self._dialler.options
-        best = verbs.port_towards(offer, options, self._local_address)
+        options, ports = self._dialler.options, find_ports()
+        best = verbs.port_towards(offer, options, self._local_address, ports)
         if not every_port:
             return [best]
-        choices, ports = [best], find_ports()
+        choices, kind = [best], verbs.PortKind.of(best)
         for port in named_ports(ports, options.rdma_device) if options.rdma_device else ports:
             only_it = replace(options, rdma_device=f"{port.device}:{port.number}")
             with suppress(FabricUnusable):
-                choice = verbs.find_port(only_it, self._local_address, verbs.PortKind.of(best))
+                choice = verbs.find_port(only_it, self._local_address, kind, ports=ports)
                 if port != best.port and (best.last_resort or not choice.last_resort):
                     choices.append(choice)
         return choices[: verbs.MOST_PORTS]
@@ -98,18 +97,15 @@ class PortJoiner:
             flusher = await finish_in_thread(lambda: self._flusher(choice, on_failure))
             attachment = await verbs.connect(
                 offer,
-                self._only(choice),
+                self._dialler.options,
                 self._local_address,
                 self._ask,
+                chosen=choice,
                 reader=True,
                 into=self._into,
             )
             on_failure.pop_all()
         return _Joined((attachment.endpoint, flusher), attachment.epoch, attachment.description)
-
-    def _only(self, choice: PortChoice) -> FabricOptions:
-        device = f"{choice.port.device}:{choice.port.number}"
-        return replace(self._dialler.options, rdma_device=device, gid_index=choice.gid.index)
 
     def _flusher(self, choice: PortChoice, on_failure: ExitStack) -> Any | None:
         if self._into is None:

@@ -5,7 +5,7 @@ Each connection chooses its port and GID anew, because GID tables change as addr
 
 import logging
 import mmap
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from ipaddress import IPv6Address
 from typing import Annotated, Any
@@ -18,7 +18,7 @@ from ..ringbuf.slot_shape import SlotShape
 from .fabric import Attachment, FabricUnusable, GpuRange, SlotsTaken
 from .fabric_options import FabricOptions
 from .port_choice import PortChoice, choose_port
-from .rdma_ports import find_ports
+from .rdma_ports import RdmaPort, find_ports
 from .threads import finish_in_thread
 from .verbs_library import Card, QueuePair, RemoteRegion, port_mtu, require_library
 
@@ -76,11 +76,13 @@ def find_port(
     local_address: str | None,
     peer: PortKind | None = None,
     taken: Iterable[bytes] = (),
+    ports: Sequence[RdmaPort] | None = None,
 ) -> PortChoice:
+    """`ports` spares it the scan, which reads every entry of every GID table."""
     require_library()
     try:
         return choose_port(
-            find_ports(),
+            find_ports() if ports is None else ports,
             device=options.rdma_device,
             gid_index=options.gid_index,
             local_address=local_address,
@@ -108,6 +110,7 @@ async def connect(
     local_address: str | None,
     ask: Callable[[VerbsJoin], Awaitable[VerbsGrant]],
     *,
+    chosen: PortChoice | None = None,
     reader: bool = False,
     into: GpuRange | None = None,
 ) -> Attachment:
@@ -115,7 +118,7 @@ async def connect(
     with ExitStack() as always, ExitStack() as on_failure:
 
         def open_pair() -> tuple[PortChoice, QueuePair]:
-            choice = port_towards(offer, options, local_address)
+            choice = chosen or port_towards(offer, options, local_address, find_ports())
             opened = QueuePair(choice, options.rdma_traffic_class)
             return choice, always.enter_context(closing(opened))
 
@@ -145,11 +148,12 @@ async def connect(
 
 
 def port_towards(
-    offer: VerbsOffer, options: FabricOptions, local_address: str | None
+    offer: VerbsOffer, options: FabricOptions, local_address: str | None, ports: Sequence[RdmaPort]
 ) -> PortChoice:
     with suppress(FabricUnusable):
-        return find_port(options, local_address, offer.port)
-    return find_port(options, local_address)  # the engine may have another port that matches it
+        return find_port(options, local_address, offer.port, ports=ports)
+    # The engine may have another port that matches it.
+    return find_port(options, local_address, ports=ports)
 
 
 def describe(choice: PortChoice, ours: Card, theirs: Card) -> str:
