@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from hostless.bench.gpu_check.speed.shapes import LLAMA_3_8B
 from hostless.errors import HostlessError
 from hostless.gpu_runtime.capacity import GIB
 from hostless.gpu_runtime.cuda.device import CudaDevice
 from hostless.gpu_runtime.models.load import load_model
 from hostless.gpu_runtime.options import EngineOptions
 from hostless.kernels.step import Chip
-from support.chips import LLAMA_3_8B
 
 H100 = Chip("H100", capability=90, multiprocessors=132, shared_bytes=227 * 1024)
 H100_BYTES = 81_559 * 2**20
@@ -32,6 +32,11 @@ def plan(tmp_path_factory):
         return CudaDevice(model, card, "persistent", None).plan(EngineOptions(model="", **options))
 
     return plan
+
+
+@pytest.fixture
+def gpudirect(monkeypatch):
+    monkeypatch.setattr("hostless.gpu_runtime.cuda.device.try_a_page", lambda *_: None)
 
 
 def suggestion(plan, pattern, **given):
@@ -98,3 +103,24 @@ def test_the_share_suggested_for_the_model_is_the_least_that_holds_it(plan):
 def test_a_model_that_does_not_fit_is_refused_with_the_remedy_that_helps(plan, given, words):
     with pytest.raises(HostlessError, match=words):
         plan(**given)
+
+
+def test_blocks_for_pulls_stay_within_the_share(plan, gpudirect):
+    alone, among_peers = plan(), plan(role="both")
+    assert among_peers.blocks == alone.blocks
+    assert among_peers.most_reserved_blocks == alone.blocks // 4
+    tight = plan(role="both", gpu_memory_utilization=0.215)
+    assert tight.kv_tokens < tight.max_length
+    assert tight == plan(gpu_memory_utilization=0.215)
+
+
+def test_a_cache_of_a_given_size_grows_by_the_blocks_for_pulls(plan, gpudirect):
+    capacity = plan(role="decode", kv_cache_tokens=4096)
+    assert (capacity.sure_tokens, capacity.most_reserved_blocks) == (4096, 32)
+
+
+@pytest.mark.parametrize("role", ["prefill", "decode"])
+def test_without_gpudirect_a_role_is_refused_and_no_block_is_kept_for_pulls(plan, role):
+    assert plan(role="both", kv_cache_tokens=4096) == plan(kv_cache_tokens=4096)
+    with pytest.raises(HostlessError, match=f"--role {role} .* GPUDirect: no RDMA port is in use"):
+        plan(role=role)
