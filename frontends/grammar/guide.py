@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from llguidance import LLMatcher
 
 INLINE_SECONDS = 0.002  # a grammar whose recent masks took longer works on a thread
+HEAVY_MASK_SECONDS = 0.01  # after one such mask it stays there
+HEAVY_COMPILE_SECONDS = 0.05  # and after such a compilation it starts there, and stays
 _FADING = 0.9  # of the longest recent time, with each mask
 
 
@@ -30,7 +32,13 @@ class Grammar:
     """
 
     def __init__(
-        self, start: "LLMatcher", first_mask: bytes, lexicon: Lexicon, param: str, threads: Executor
+        self,
+        start: "LLMatcher",
+        first_mask: bytes,
+        lexicon: Lexicon,
+        param: str,
+        threads: Executor,
+        compile_seconds: float,
     ) -> None:
         self.start = start
         self.first_mask = first_mask
@@ -38,9 +46,11 @@ class Grammar:
         self.lexicon = lexicon
         self.param = param
         self.spoiled = False  # a limit that the lexer has hit stays hit
-        self.seconds_spent = 0.0
+        self.compile_seconds = compile_seconds
+        self.mask_seconds = 0.0
         self._threads = threads
         self._recent_seconds = 0.0
+        self._heavy = compile_seconds > HEAVY_COMPILE_SECONDS
         self._waiting: deque[tuple[Guide, int]] = deque()  # the first is on a thread
 
     def guide(
@@ -54,7 +64,7 @@ class Grammar:
         return Guide(self, ticket, first_position, stop_ids, on_failure)
 
     def step(self, guide: "Guide", token: int) -> None:
-        if not self._waiting and self._recent_seconds <= INLINE_SECONDS:
+        if not (self._waiting or self._heavy or self._recent_seconds > INLINE_SECONDS):
             guide.deliver(self._timed(guide, token))
             return
         self._waiting.append((guide, token))
@@ -80,8 +90,9 @@ class Grammar:
             return guide.mask_after(token)
         finally:
             spent = time.thread_time() - began
-            self.seconds_spent += spent
+            self.mask_seconds += spent
             self._recent_seconds = max(spent, self._recent_seconds * _FADING)
+            self._heavy |= spent > HEAVY_MASK_SECONDS
 
 
 class Guide:
@@ -145,7 +156,7 @@ class Guide:
         """Stop ids are allowed where the reply is complete, and nowhere else."""
         lexicon = self._grammar.lexicon
         mask = bytearray(bits)
-        mask[lexicon.eos_token_id >> 3] &= ~(1 << (lexicon.eos_token_id & 7))
+        mask[lexicon.end_id >> 3] &= ~(1 << (lexicon.end_id & 7))
         del mask[lexicon.mask_bytes :]
         for byte, bit in self._stop_bits:
             mask[byte] = mask[byte] | bit if complete else mask[byte] & ~bit

@@ -22,6 +22,7 @@ _HOLD_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
 _HOLD_A_MAP = ("properties", "patternProperties", "$defs", "definitions")
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_DESCRIBE_KEYS = {"properties", "patternProperties", "required"}
 _OTHERS = ("type", "enum", "const", "required", "pattern", "format")
 
 _LOOK_AROUND = re.compile(r"(?<![\\[])\(\?<?[=!]")
@@ -46,11 +47,15 @@ def checked_schema(schema: object, param: str, *, lenient: bool = False) -> dict
     """A copy of `schema`, which may be JSON text. `lenient` drops a keyword that is at fault."""
     root = _copy(schema, param)
     if root is True:
-        return {}
+        root = {}
     if not isinstance(root, dict):
         raise bad_field(param, "must be a JSON schema, which is an object.")
     _check_depth(root, param)
-    _Walk(root, param).run(lenient)
+    walk = _Walk(root, param)
+    walk.run(lenient)
+    # With \u escapes, a further key could spell a declared one again, and replace its value.
+    escapes = {"json_allow_general_unicode_escapes": True}
+    root["x-guidance"] = {"json_allowed_escapes": 'nrbtf\\"'} if walk.mixes_keys() else escapes
     return root
 
 
@@ -103,6 +108,13 @@ class _Walk:
                     if not lenient:
                         raise
                     node.pop(keyword, None)
+
+    def mixes_keys(self) -> bool:
+        """Whether an object may have both keys that the schema describes and others."""
+        return any(
+            node.get("additionalProperties") is not False and node.keys() & _DESCRIBE_KEYS
+            for node, _ in self._waiting
+        )
 
     def _check(self, node: dict[str, Any], keyword: str, value: Any) -> None:
         if keyword == "$schema" or (value is None and keyword != "const"):

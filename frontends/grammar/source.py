@@ -9,6 +9,9 @@ from .lexicon import Lexicon
 from .spec import GrammarSpec, lark_literal
 
 _LONGEST_COMPLAINT = 300
+# Otherwise llguidance spells out all text that is certain to follow, however long that takes.
+_NO_FORCING = '%llguidance {"no_forcing": true}'
+_PLACE_IN_OUR_RULE = r"^at 1\(8\): (failed to compile JSON schema: |(?=invalid regex))"
 _GAP = r"/[ \n]{1,4}/?"  # around the tags of reasoning
 
 # For a schema: llguidance's words, and the keyword that they are about.
@@ -22,15 +25,18 @@ _KEYWORDS = {
 }
 
 
-def source_of(spec: GrammarSpec, lexicon: Lexicon) -> str:
+def rules_of(spec: GrammarSpec, lexicon: Lexicon) -> list[tuple[str, str, bool]]:
+    """For each grammar: its name, its text, and whether that may be GBNF in place of Lark."""
     specs = {each.name: each for each in _with_parts(spec)}
-    grammars = [{"name": name, "lark_grammar": _lark(s, lexicon)} for name, s in specs.items()]
-    return json.dumps({"grammars": grammars})
+    return [
+        ("reply", f"{_NO_FORCING}\nstart: {spec.reference}", False),
+        *((name, _lark(s, lexicon), s.kind == "gbnf_or_lark") for name, s in specs.items()),
+    ]
 
 
 def refusal(spec: GrammarSpec, report: str) -> ApiError:
-    complaint = one_line(report)
-    if any(each.kind == "json_schema" for each in _with_parts(spec)):
+    complaint = "nothing satisfies it" if report.startswith("NoExtension") else one_line(report)
+    if spec.kind == "json_schema":
         form = next((form for words, form in _KEYWORDS.items() if words in report), "{}")
         complaint = form.format(complaint)
     return bad_field(spec.param, f"cannot be compiled: {complaint}.", code="invalid_grammar")
@@ -40,7 +46,7 @@ def one_line(report: str) -> str:
     """Without the lines that quote the source or dump the parser's state."""
     lines = report.partition("<state>")[0].splitlines()
     kept = [line for line in lines[1:] if line.startswith("error: ")]
-    line = re.sub(r"^at \d+\(\d+\): (?=failed to compile JSON)", "", " ".join([*lines[:1], *kept]))
+    line = re.sub(_PLACE_IN_OUR_RULE, "", " ".join([*lines[:1], *kept]))
     return "".join(filter(str.isprintable, line[:_LONGEST_COMPLAINT])).rstrip(". ")
 
 
@@ -58,21 +64,10 @@ def _lark(spec: GrammarSpec, lexicon: Lexicon) -> str:
             return f"start: %json {spec.text}"
         case "regex":
             return f"start: /{regex_to_lark(spec.text, 'dw')}/" if spec.text else 'start: ""'
-        case "lark":
+        case "lark" | "gbnf_or_lark":
             return spec.text
-        case "gbnf_or_lark":
-            return _from_gbnf(spec)
         case "reasoning":
             return _reasoning(spec, lexicon)
-
-
-def _from_gbnf(spec: GrammarSpec) -> str:
-    from llguidance.gbnf_to_lark import any_to_lark
-
-    try:
-        return any_to_lark(spec.text)
-    except Exception as error:  # the converter raises nothing narrower
-        raise refusal(spec, f"it is neither Lark nor GBNF ({error})") from None
 
 
 def _reasoning(spec: GrammarSpec, lexicon: Lexicon) -> str:

@@ -46,12 +46,10 @@ class GrammarSpec:
 
         `lenient` enforces what can be enforced, and passes over the rest.
         """
-        options = {
-            "whitespace_flexible": False,
-            "whitespace_pattern": whitespace or None,
-            "lenient": lenient,
-        }
-        checked = checked_schema(schema, param, lenient=lenient) | {"x-guidance": options}
+        checked = checked_schema(schema, param, lenient=lenient)
+        checked["x-guidance"].update(
+            whitespace_flexible=False, whitespace_pattern=whitespace or None, lenient=lenient
+        )
         return cls("json_schema", msgspec.json.encode(checked).decode(), param)
 
     @classmethod
@@ -62,6 +60,8 @@ class GrammarSpec:
     def regex(cls, pattern: str, param: str) -> "GrammarSpec":
         if len(pattern) > MAX_REGEX_CHARACTERS:
             raise _too_long(param, len(pattern), MAX_REGEX_CHARACTERS)
+        if (len(pattern) - len(pattern.rstrip("\\"))) % 2:
+            raise bad_field(param, "ends in a backslash that escapes nothing.")
         return cls("regex", pattern, param)
 
     @classmethod
