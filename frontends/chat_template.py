@@ -2,19 +2,25 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, TemplateSyntaxError, nodes
+from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..errors import HostlessError
-from .api_error import bad_field
-from .fields import Message
-from .messages import template_messages
+from .api_error import bad_field, quoted
+
+_CONTINUATION_MARK = "HOSTLESS_CONTINUES_HERE"
+# The request's own fields set these, after checks that a variable would bypass.
+_SET_BY_FIELDS = frozenset(
+    ["messages", "tools", "documents", "add_generation_prompt", "continue_final_message"]
+)
+
+TemplateMessages = Sequence[Mapping[str, Any]]
 
 
 class ChatTemplate:
@@ -22,24 +28,60 @@ class ChatTemplate:
         """Raises HostlessError if there is no template that can be used."""
         if not source:
             raise HostlessError("the model has no chat template")
-        try:
-            self._template = _environment().from_string(source)
-        except TemplateSyntaxError as error:
-            raise HostlessError(
-                f"the model's chat template is broken at line {error.lineno} ({error.message})"
-            ) from None
+        self._template = _compile(source, "the model's chat template")
         self._variables = {**special_tokens, "tools": None, "documents": None}
-        self._developer_role = re.search(r"""["']developer["']""", source) is not None
+        self._words = frozenset(re.findall(r"\w+", source))
+        self.knows_developer_role = re.search(r"""["']developer["']""", source) is not None
 
-    def render(self, messages: list[Message]) -> str:
-        conversation = template_messages(messages, developer_role=self._developer_role)
+    def mentions(self, variable: str) -> bool:
+        return variable in self._words
+
+    def check_variables(self, variables: Mapping[str, Any]) -> None:
+        """A client's variables are data: they replace neither the chat nor a function."""
+        for name in variables:
+            if name in _SET_BY_FIELDS:
+                complaint = f"cannot set {quoted(name)}: use the request's field of that name."
+            elif name == "chat_template" or name in self._template.environment.globals:
+                complaint = f"cannot set {quoted(name)}: that name is the server's."
+            else:
+                continue
+            raise bad_field("chat_template_kwargs", complaint)
+
+    def render(self, messages: TemplateMessages, variables: Mapping[str, Any]) -> str:
         try:
-            return self._template.render(
-                self._variables, messages=conversation, add_generation_prompt=True
-            )
+            return self._template.render({**self._variables, **variables, "messages": messages})
         except Exception as error:  # a template is a program, and may fail in any way
             reason = " ".join(str(error).split())[:500]
             raise bad_field("messages", f"were refused by the chat template: {reason}") from None
+
+    def render_open(self, messages: TemplateMessages, variables: Mapping[str, Any]) -> str:
+        """Up to the end of the last message's content, so that the model goes on with it."""
+        *earlier, last = messages
+        marked = {**last, "content": f"{last['content']}{_CONTINUATION_MARK} "}
+        text, mark, rest = self.render([*earlier, marked], variables).rpartition(_CONTINUATION_MARK)
+        if not mark:
+            raise bad_field(
+                "continue_final_message", "cannot be used: the chat template drops that message."
+            )
+        # A template that trims the space behind the mark would have trimmed the message too.
+        return text if rest.startswith(" ") else text.rstrip()
+
+
+def check_template(source: str) -> None:
+    """Raises HostlessError unless the text of --chat-template can be used."""
+    if not source.strip():
+        raise HostlessError("--chat-template is empty; give a Jinja template, or a file with one.")
+    try:
+        _compile(source, "--chat-template")
+    except HostlessError as error:
+        raise HostlessError(f"{error}; mend it, or leave it out to use the model's.") from None
+
+
+def _compile(source: str, name: str) -> Template:
+    try:
+        return _environment().from_string(source)
+    except TemplateSyntaxError as error:
+        raise HostlessError(f"{name} is broken at line {error.lineno} ({error.message})") from None
 
 
 class _GenerationTag(Extension):

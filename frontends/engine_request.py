@@ -18,17 +18,19 @@ def build_request(
     limits: Limits,
     prompt: Sequence[int],
     *,
+    tenant: str,
     end_ids: Sequence[int],
     prompt_field: str,
     default_max_tokens: int | None,
     logprobs: int | None,
+    masked: bool,
     score_prompt: bool = False,
 ) -> Request:
     """With no `default_max_tokens`, a reply may fill the room that the prompt leaves."""
     if not prompt:
         raise bad_field(prompt_field, "holds no tokens: the model needs at least one.")
     max_tokens = _max_tokens(fields, limits, len(prompt), prompt_field, default_max_tokens)
-    _check_ids(prompt_field, prompt, limits)
+    check_ids(prompt_field, prompt, limits)
     if fields.min_tokens > max_tokens:
         raise bad_field(
             "min_tokens", f"is {fields.min_tokens}, but the reply is limited to {max_tokens}."
@@ -40,9 +42,28 @@ def build_request(
         stop_ids=_stop_ids(fields, limits, end_ids),
         logit_bias=_logit_bias(fields, limits),
         score_prompt=score_prompt,
-        # Tagged, so that no salt can equal a tenant of another kind.
-        tenant=f"salt:{fields.cache_salt}" if fields.cache_salt else "",
+        masked=masked,
+        tenant=cache_namespace(tenant, fields.cache_salt),
     )
+
+
+def cache_namespace(tenant: str, salt: str) -> str:
+    """Differs for every pair: both are tagged, and the first has its length in front.
+
+    Pools keep blocks on disk under names that were hashed from this, so it must never change.
+    """
+    return (f"tenant:{len(tenant)}:{tenant}" if tenant else "") + (f"salt:{salt}" if salt else "")
+
+
+def tokens_to_keep(fields: CommonFields, limits: Limits, default_max_tokens: int) -> int | None:
+    """Of a prompt, or None for all. -1 asks for as many as leave room for the reply."""
+    if fields.truncate_prompt_tokens != -1:
+        if fields.truncate_prompt_tokens == 0:
+            raise bad_field("truncate_prompt_tokens", "must be at least 1, or -1 for what fits.")
+        return fields.truncate_prompt_tokens
+    wanted = _wanted_tokens(fields)[1]
+    reply = max(default_max_tokens, fields.min_tokens) if wanted is None else wanted
+    return max(1, context_tokens(limits) - reply)
 
 
 def too_long(param: str, need: str, limits: Limits) -> ApiError:
@@ -58,12 +79,16 @@ def too_long(param: str, need: str, limits: Limits) -> ApiError:
     )
 
 
+def _wanted_tokens(fields: CommonFields) -> tuple[str, int | None]:
+    if fields.max_completion_tokens is None:
+        return "max_tokens", fields.max_tokens
+    return "max_completion_tokens", fields.max_completion_tokens
+
+
 def _max_tokens(
     fields: CommonFields, limits: Limits, prompt_tokens: int, prompt_field: str, default: int | None
 ) -> int:
-    name, wanted = "max_completion_tokens", fields.max_completion_tokens
-    if wanted is None:
-        name, wanted = "max_tokens", fields.max_tokens
+    name, wanted = _wanted_tokens(fields)
     room = context_tokens(limits) - prompt_tokens
     if wanted is None:
         filling = max(context_to_fill(limits, prompt_tokens) - prompt_tokens, fields.min_tokens)
@@ -96,7 +121,7 @@ def _sampling(fields: CommonFields, limits: Limits, logprobs: int | None) -> Sam
 
 
 def _stop_ids(fields: CommonFields, limits: Limits, end_ids: Sequence[int]) -> list[int]:
-    _check_ids("stop_token_ids", fields.stop_token_ids, limits)
+    check_ids("stop_token_ids", fields.stop_token_ids, limits)
     ids = set(fields.stop_token_ids)
     if not fields.ignore_eos:
         ids.update(id for id in end_ids if 0 <= id < limits.vocab_size)
@@ -114,11 +139,11 @@ def _logit_bias(fields: CommonFields, limits: Limits) -> dict[int, float]:
         if not re.fullmatch(r"-?[0-9]{1,30}", key):
             raise bad_field("logit_bias", f"has the key {quoted(key)}, which is not a token id.")
         biases[int(key)] = bias
-    _check_ids("logit_bias", list(biases), limits)
+    check_ids("logit_bias", list(biases), limits)
     return biases
 
 
-def _check_ids(param: str, ids: Sequence[int], limits: Limits) -> None:
+def check_ids(param: str, ids: Sequence[int], limits: Limits) -> None:
     for id in (min(ids, default=0), max(ids, default=0)):
         if not 0 <= id < limits.vocab_size:
             raise bad_field(

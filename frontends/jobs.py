@@ -1,110 +1,132 @@
 """Turns a route's JSON body into a job: what to ask of the engine, and how to reply."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from ..errors import HostlessError
 from ..nic.engine_info import Limits, TextAssets
 from ..ringbuf.records import Request
 from . import unsupported
 from .api_error import ApiError, bad_field, quoted
-from .chat_template import ChatTemplate
-from .detokenizer import Detokenizer
-from .engine_request import build_request, too_long
+from .engine_request import build_request, tokens_to_keep
 from .fields import (
     ChatFields,
     CommonFields,
     CompletionFields,
-    SamplingFields,
+    ConversationFields,
     check_fields,
     present_fields,
+    stop_strings,
+    valid_defaults,
 )
-from .fleet.limits import context_tokens
-from .vocabulary import Vocabulary
+from .grammar import Grammar, GrammarSpec, refuse_conflicts, spec_of
+from .prompts import Echo, Given, PromptBuilder, listed_prompts
+from .tools.parser import Parser
 
-log = logging.getLogger(__name__)
-
-MAX_STOP_STRINGS = 64
-MAX_STOP_CHARACTERS = 1024
+MAX_CHOICES = 2048  # prompts times n
+# Over all choices, where there are several.
+MAX_PROMPT_TOKENS = 1 << 24
+MAX_REPEATED_TOKENS = 1 << 18  # that `n` makes a reply show again, at no cost to an engine
 _COMPLETION_MAX_TOKENS = 16
-_ALWAYS_TOKENIZED_CHARACTERS = 1 << 18
 
 
-class Echo(msgspec.Struct, frozen=True):
-    text: str
-    token_starts: Sequence[int]  # may be empty unless the prompt is scored
+class Prompt(msgspec.Struct, frozen=True):
+    request: Request  # of its first choice
+    echo: Echo | None = None
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
-    request: Request
     model: str
+    prompts: Sequence[Prompt]
+    n: int  # choices for each prompt
+    arrived: float = 0.0  # by time.monotonic()
+    constraint: GrammarSpec | None
+    grammar: Grammar | None = None  # the constraint, once it is compiled
+
     stop_strings: Sequence[str]
+    shows_stop: bool  # the stop string or token is part of the text
+    hidden_ids: Set[int]  # tokens that give no text
+    new_parser: Callable[[], Parser] | None = None  # None where the text is all content
+    shows_reasoning: bool = True
+    legacy_calls: bool = False  # it sent `functions`, and expects `function_call`
+
     stream: bool
     include_usage: bool
-    echo: Echo | None
+    usage_in_every_chunk: bool
+    returns_ids: bool
+    labels_are_ids: bool  # in logprobs
+
+    @property
+    def logprobs(self) -> int | None:
+        """How many alternatives to report, or None for no logprobs."""
+        return self.prompts[0].request.sampling.logprobs
 
 
 class JobBuilder:
     """Its methods raise ApiError for a bad request, and may run on several threads at once."""
 
-    def __init__(self, text: TextAssets, model_names: Sequence[str]) -> None:
-        self.vocabulary = Vocabulary(text)
+    def __init__(
+        self, text: TextAssets, model_names: Sequence[str], chat_template: str | None = None
+    ) -> None:
+        self.prompts = PromptBuilder(text, chat_template)
+        self.vocabulary = self.prompts.vocabulary
         self.model_names = model_names
         self._end_ids = text.end_ids
-        self._defaults = _valid_defaults(text.sampling_defaults)
-        self._template: ChatTemplate | str  # or why there is none
-        try:
-            self._template = ChatTemplate(text.chat_template, text.special_tokens)
-        except HostlessError as error:
-            self._template = str(error)
-            log.warning("Only /v1/completions will work: %s.", error)
+        self._defaults = valid_defaults(text.sampling_defaults)
 
-    def chat(self, body: Mapping[str, Any], limits: Limits) -> Job:
+    def chat(self, body: Mapping[str, Any], limits: Limits, tenant: str = "") -> Job:
         present = self._defaults | present_fields(body)
+        conversation = check_fields(present, ConversationFields)
         fields = check_fields(present, ChatFields)
         self.check_model(fields.model)
         unsupported.refuse_unsupported(present, unsupported.IN_CHAT)
         if fields.top_logprobs and not fields.logprobs:
             raise bad_field("top_logprobs", "needs `logprobs` to be true.")
-        if isinstance(self._template, str):
-            raise bad_field("messages", f"cannot be used: {self._template}. Use /v1/completions.")
-        text = self._template.render(fields.messages)
+        plan = self.prompts.dialect.plan(present, spec_of(present))
+        text = self.prompts.render(conversation, plan)
+        constraint = _checked(plan.grammar(text), present)
+        cut = tokens_to_keep(fields, limits, 1), fields.truncation_side
         request = build_request(
             fields,
             limits,
-            # The template writes the special tokens.
-            self._encode("messages", text, limits, add_special_tokens=False),
+            self.prompts.ids("messages", text, limits, conversation.add_special_tokens, *cut),
+            tenant=tenant,
             end_ids=self._end_ids,
             prompt_field="messages",
             default_max_tokens=None,
             logprobs=fields.top_logprobs if fields.logprobs else None,
+            masked=constraint is not None,
         )
-        return self._job(fields, request, echo=None)
+        _check_total("messages", fields.n, len(request.prompt))
+        job = self._job(fields, [Prompt(request)], constraint)
+        return replace(
+            job,
+            hidden_ids=job.hidden_ids - plan.shown_ids if plan.shown_ids else job.hidden_ids,
+            new_parser=plan.parser(text),
+            shows_reasoning=fields.include_reasoning,
+            legacy_calls=plan.legacy,
+        )
 
-    def completion(self, body: Mapping[str, Any], limits: Limits) -> Job:
+    def completion(self, body: Mapping[str, Any], limits: Limits, tenant: str = "") -> Job:
         present = self._defaults | present_fields(body)
         fields = check_fields(present, CompletionFields)
         self.check_model(fields.model)
         unsupported.refuse_unsupported(present, unsupported.IN_COMPLETIONS)
-        given = _only_prompt(fields.prompt)
-        logprobs = None if fields.logprobs is False else fields.logprobs
-        request = build_request(
-            fields,
-            limits,
-            self._encode("prompt", given, limits, add_special_tokens=True)
-            if isinstance(given, str)
-            else given,
-            end_ids=self._end_ids,
-            prompt_field="prompt",
-            default_max_tokens=_COMPLETION_MAX_TOKENS,
-            logprobs=logprobs,
-            score_prompt=fields.echo and logprobs is not None,
-        )
-        echo = self._echo(given, request.score_prompt) if fields.echo else None
-        return self._job(fields, request, echo)
+        constraint = _checked(spec_of(present), present)
+        listed = listed_prompts(fields.prompt)
+        if (choices := len(listed) * fields.n) > MAX_CHOICES:
+            raise bad_field(
+                "prompt", f"and `n` make {choices} choices; a request may have {MAX_CHOICES}."
+            )
+        prompts, tokens = [], 0
+        for index, given in enumerate(listed):
+            param = f"prompt[{index}]" if len(listed) > 1 else "prompt"
+            prompts.append(self._prompt(fields, limits, tenant, param, given, bool(constraint)))
+            tokens += len(prompts[-1].request.prompt)
+            _check_total("prompt", fields.n, tokens, shown=fields.echo or fields.return_token_ids)
+        return self._job(fields, prompts, constraint)
 
     def check_model(self, name: str) -> None:
         if name and name not in self.model_names:
@@ -112,70 +134,69 @@ class JobBuilder:
             message = f"`model` is {quoted(name)}, but this server has only {served}."
             raise ApiError(404, message, param="model", code="model_not_found")
 
-    def _encode(
-        self, param: str, text: str, limits: Limits, *, add_special_tokens: bool
-    ) -> list[int]:
-        # Tokenizing takes a hundred times the text's memory, so a hopeless text is spared it.
-        if len(text) > _ALWAYS_TOKENIZED_CHARACTERS:
-            fewest = len(text) // self.vocabulary.longest_token
-            if fewest > context_tokens(limits):
-                need = f"its {len(text)} characters make at least {fewest} tokens"
-                raise too_long(param, need, limits)
-        return self.vocabulary.encode(text, add_special_tokens=add_special_tokens)
+    def _prompt(
+        self,
+        fields: CompletionFields,
+        limits: Limits,
+        tenant: str,
+        param: str,
+        given: Given,
+        masked: bool,
+    ) -> Prompt:
+        keep, special = (
+            tokens_to_keep(fields, limits, _COMPLETION_MAX_TOKENS),
+            fields.add_special_tokens,
+        )
+        ids = self.prompts.ids(param, given, limits, special, keep, fields.truncation_side)
+        logprobs = None if fields.logprobs is False else fields.logprobs
+        request = build_request(
+            fields,
+            limits,
+            ids,
+            tenant=tenant,
+            end_ids=self._end_ids,
+            prompt_field=param,
+            default_max_tokens=_COMPLETION_MAX_TOKENS,
+            logprobs=logprobs,
+            score_prompt=fields.echo and logprobs is not None,
+            masked=masked,
+        )
+        if not fields.echo:
+            return Prompt(request)
+        shown = ids if len(ids) == keep else given
+        return Prompt(request, self.prompts.echo(shown, request.score_prompt, special))
 
-    def _echo(self, prompt: str | list[int], scored: bool) -> Echo:
-        if isinstance(prompt, str):
-            return Echo(prompt, self.vocabulary.token_starts(prompt) if scored else ())
-        detokenizer = Detokenizer(self.vocabulary, show_special=True)
-        text, starts = "", []
-        for id in prompt:
-            starts.append(len(text))
-            text += detokenizer.add(id)
-        return Echo(text, starts)
-
-    def _job(self, fields: CommonFields, request: Request, echo: Echo | None) -> Job:
+    def _job(
+        self, fields: CommonFields, prompts: Sequence[Prompt], constraint: GrammarSpec | None
+    ) -> Job:
+        usage = fields.stream_options
         return Job(
-            request=request,
             model=fields.model or self.model_names[0],
-            stop_strings=_stop_strings(fields.stop),
+            prompts=prompts,
+            n=fields.n,
+            constraint=constraint,
+            stop_strings=stop_strings(fields.stop),
+            shows_stop=fields.include_stop_str_in_output,
+            hidden_ids=self.vocabulary.special_ids if fields.skip_special_tokens else frozenset(),
             stream=fields.stream,
-            include_usage=bool(fields.stream_options.include_usage),
-            echo=echo,
+            include_usage=bool(usage.include_usage),
+            usage_in_every_chunk=bool(usage.include_usage and usage.continuous_usage_stats),
+            returns_ids=fields.return_token_ids,
+            labels_are_ids=fields.return_tokens_as_token_ids,
         )
 
 
-def _valid_defaults(defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """A bad value in the model's files must not fail every request."""
-    valid = {}
-    for name, value in present_fields(defaults).items():
-        if name in SamplingFields.__struct_fields__:
-            try:
-                check_fields({name: value}, SamplingFields)
-                valid[name] = value
-            except ApiError as error:
-                log.warning("Ignoring a default in generation_config.json: %s", error)
-    return valid
+def _checked(constraint: GrammarSpec | None, present: Mapping[str, Any]) -> GrammarSpec | None:
+    if constraint:
+        refuse_conflicts(present, constraint)
+    return constraint
 
 
-def _only_prompt(prompt: str | list[int | str | list[int]]) -> str | list[int]:
-    if isinstance(prompt, str):
-        return prompt
-    if all(isinstance(item, int) for item in prompt):
-        return cast(list[int], prompt)
-    if len(prompt) > 1:
-        raise bad_field(
-            "prompt",
-            "must be one text or one list of token ids: send a request for each prompt.",
-            code="unsupported_parameter",
-        )
-    return cast(str | list[int], prompt[0])
-
-
-def _stop_strings(stop: str | list[str]) -> list[str]:
-    stops = [text for text in ([stop] if isinstance(stop, str) else stop) if text]
-    if len(stops) > MAX_STOP_STRINGS or any(len(text) > MAX_STOP_CHARACTERS for text in stops):
-        raise bad_field(
-            "stop",
-            f"may hold up to {MAX_STOP_STRINGS} strings of {MAX_STOP_CHARACTERS} characters.",
-        )
-    return stops
+def _check_total(param: str, n: int, tokens: int, *, shown: bool = False) -> None:
+    if n * tokens > MAX_PROMPT_TOKENS:
+        complaint = f"makes over {MAX_PROMPT_TOKENS} tokens in all choices together"
+    elif shown and (n - 1) * tokens > MAX_REPEATED_TOKENS:
+        complaint = f"would be repeated for over {MAX_REPEATED_TOKENS} tokens in the reply"
+    else:
+        return
+    raise bad_field(param, f"{complaint}: lower `n`, or send several requests.")

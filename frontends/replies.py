@@ -1,4 +1,4 @@
-"""The JSON of a reply, whole or as server-sent events, for each route."""
+"""The JSON of a reply, whole or as server-sent events."""
 
 import random
 import time
@@ -8,9 +8,17 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from .generation import Generation, Piece
-from .logprobs import chat_logprobs, completion_logprobs
+from .generation import Generation
+from .logprobs import Labels, completion_logprobs
+from .pieces import Piece
+from .run import Run, usage_of
 from .vocabulary import Vocabulary
+
+Json = dict[str, Any]
+
+PIECES_PER_WRITE = 64
+_INLINE_ENTRIES = 1024  # of logprobs, or of choices
+_PIECES_PER_ENTRY = 32  # take about as long
 
 _encode = msgspec.json.Encoder().encode
 
@@ -22,112 +30,171 @@ class Reply(ABC):
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
+    plain_text: ClassVar[tuple[bytes, bytes]]  # what stands around it in a chunk's choice
 
-    def __init__(self, generation: Generation, vocabulary: Vocabulary) -> None:
-        self.generation = generation
-        self._vocabulary = vocabulary
-        job = generation.job
-        self._envelope = {
+    def __init__(self, run: Run, vocabulary: Vocabulary) -> None:
+        self.run = run
+        self.behind = False  # the last call of `events` left some for the next
+        self.done = False  # it has given the last event
+        self._job = job = run.job
+        self._labels = Labels(vocabulary, job.labels_are_ids)
+        self._envelope: Json = {
             "id": f"{self.id_prefix}-{random.getrandbits(128):032x}",
-            "object": self.chunk_object if job.stream else self.whole_object,
+            "object": self.chunk_object,
             "created": int(time.time()),
             "model": job.model,
         }
-        # All of a chunk but its choice is the same each time, so it is encoded once.
-        self._before_choice = b'data: %b,"choices":[' % _encode(self._envelope)[:-1]
-        self._after_choice = b'],"usage":null}\n\n' if job.include_usage else b"]}\n\n"
+        self._open = run.generations  # those whose last chunk is still to come
+        self._introduced: set[int] = set()
+        self._is_plain = job.logprobs is None and not (
+            job.new_parser or job.returns_ids or job.usage_in_every_chunk
+        )
+        # All of a plain chunk but its index and text is the same each time, so it is encoded once.
+        self._before_index = b'data: %b,"choices":[{"index":' % _encode(self._envelope)[:-1]
+        self._after_text = self.plain_text[
+            1
+        ] + b',"logprobs":null,"finish_reason":null}]%b}\n\n' % (
+            b',"usage":null' if job.include_usage else b""
+        )
 
-    def whole(self, pieces: Sequence[Piece]) -> bytes:
-        scored = self.generation.job.request.sampling.logprobs is not None
-        choice = {
-            "index": 0,
-            **self._whole_text("".join([piece.text for piece in pieces])),
-            "logprobs": self._logprobs(pieces) if scored else None,
-            "finish_reason": self.generation.finish_reason,
+    def whole(self) -> Json:
+        """For a run that has ended."""
+        choices = [self._whole_choice(generation) for generation in self.run.generations]
+        return {
+            **self._envelope,
+            "object": self.whole_object,
+            "choices": choices,
+            "usage": self.run.usage(),
         }
-        return _encode({**self._envelope, "choices": [choice], "usage": self._usage()})
+
+    def is_long(self) -> bool:
+        """Whether `whole` would hold up other streams."""
+        pieces, alternatives = self.run.completion_tokens, self._job.logprobs
+        if alternatives is None:
+            entries = pieces // _PIECES_PER_ENTRY
+        else:
+            echoed = self.run.prompt_tokens * self._job.n if self._job.prompts[0].echo else 0
+            entries = (pieces + echoed) * (alternatives + 1)
+        return entries + len(self.run.generations) > _INLINE_ENTRIES
 
     def opening_events(self) -> bytes:
         return b""
 
-    def events(self, pieces: Sequence[Piece]) -> bytes:
-        chunks = [
-            self._chunk(self._chunk_text(p.text), self._logprobs([p]) if p.token else None)
-            for p in pieces
-        ]
-        return _without_line_breaks(b"".join(chunks))
+    def events(self) -> bytes:
+        """Those that are ready, up to a bound; at the end, the closing ones too."""
+        chunks: list[bytes] = []
+        finished = []
+        for generation in self._open:
+            if pieces := generation.take(PIECES_PER_WRITE):
+                chunks += self._chunks(generation, pieces)
+            if generation.ended and not generation.has_pieces():
+                chunks.append(self._last_chunk(generation))
+                finished.append(generation)
+            if len(chunks) >= PIECES_PER_WRITE:
+                break
+        self.behind = len(chunks) >= PIECES_PER_WRITE
+        if finished:
+            self._open = [generation for generation in self._open if generation not in finished]
+            if not self._open:
+                self.done = True
+                chunks.append(self._closing_events())
+        events = b"".join(chunks)
+        return events if events.isascii() else _without_line_breaks(events)
 
-    def closing_events(self) -> bytes:
-        if self.generation.error:
-            events = _event(self.generation.error.body())
-        else:
-            events = self._chunk(self._chunk_text(""), None, self.generation.finish_reason)
-            if self.generation.job.include_usage:
-                events += _event({**self._envelope, "choices": [], "usage": self._usage()})
+    def _chunks(self, generation: Generation, pieces: Sequence[Piece]) -> list[bytes]:
+        if not self._is_plain:
+            return [self._chunk(generation, self._piece_fields(p), p.generated) for p in pieces]
+        before = b"%b%d,%b" % (self._before_index, generation.index, self.plain_text[0])
+        return [before + _encode(piece.text) + self._after_text for piece in pieces]
+
+    def _last_chunk(self, generation: Generation) -> bytes:
+        if generation.finish_reason is None:
+            return b""  # it failed, and the error follows
+        fields = self._piece_fields(Piece("")) | {"finish_reason": self._reason(generation)}
+        return self._chunk(generation, fields, generation.completion_tokens)
+
+    def _closing_events(self) -> bytes:
+        events = b""
+        if self.run.error:
+            events = _event(self.run.error.body())
+        elif self._job.include_usage:
+            events = _event({**self._envelope, "choices": [], "usage": self.run.usage()})
         return events + b"data: [DONE]\n\n"
 
-    def _chunk(
-        self, text: dict[str, Any], logprobs: dict[str, Any] | None, reason: str | None = None
-    ) -> bytes:
-        choice = {"index": 0, **text, "logprobs": logprobs, "finish_reason": reason}
-        return self._before_choice + _encode(choice) + self._after_choice
+    def _chunk(self, generation: Generation, fields: Json, generated: int, **more: Any) -> bytes:
+        choice = {"index": generation.index, **fields}
+        if self._job.returns_ids and generation.index not in self._introduced:
+            self._introduced.add(generation.index)
+            choice |= self._prompt_ids(generation)
+        chunk = {**self._envelope, "choices": [choice], **more}
+        if self._job.usage_in_every_chunk:
+            chunk["usage"] = usage_of(len(generation.request.prompt), generated)
+        elif self._job.include_usage:
+            chunk["usage"] = None
+        return _event(chunk)
 
-    def _usage(self) -> dict[str, Any]:
-        prompt_tokens = len(self.generation.job.request.prompt)
+    def _piece_fields(self, piece: Piece) -> Json:
+        scored = piece.token and self._job.logprobs is not None
+        fields = self._chunk_text(piece)
+        fields |= {"logprobs": self._logprobs([piece]) if scored else None, "finish_reason": None}
+        return fields | self._token_ids([piece])
+
+    def _whole_choice(self, generation: Generation) -> Json:
+        pieces = generation.take()
         return {
-            "prompt_tokens": prompt_tokens,
-            "completion_tokens": self.generation.completion_tokens,
-            "total_tokens": prompt_tokens + self.generation.completion_tokens,
-            "prompt_tokens_details": {"cached_tokens": self.generation.cached_tokens},
+            "index": generation.index,
+            **self._whole_text(pieces),
+            "logprobs": None if self._job.logprobs is None else self._logprobs(pieces),
+            "finish_reason": self._reason(generation),
+            **self._token_ids(pieces),
+            **(self._prompt_ids(generation) if self._job.returns_ids else {}),
         }
 
-    @abstractmethod
-    def _whole_text(self, text: str) -> dict[str, Any]: ...
+    def _token_ids(self, pieces: Sequence[Piece]) -> Json:
+        if not self._job.returns_ids:
+            return {}
+        return {"token_ids": [p.token.id for p in pieces if p.token and p.generated]}
+
+    def _prompt_ids(self, generation: Generation) -> Json:
+        """For a choice, or its first chunk."""
+        return {}
+
+    def _reason(self, generation: Generation) -> str | None:
+        return generation.finish_reason
 
     @abstractmethod
-    def _chunk_text(self, text: str) -> dict[str, Any]: ...
+    def _whole_text(self, pieces: Sequence[Piece]) -> Json: ...
 
     @abstractmethod
-    def _logprobs(self, pieces: Sequence[Piece]) -> dict[str, Any]: ...
+    def _chunk_text(self, piece: Piece) -> Json: ...
 
-
-class ChatReply(Reply):
-    id_prefix = "chatcmpl"
-    whole_object = "chat.completion"
-    chunk_object = "chat.completion.chunk"
-
-    def opening_events(self) -> bytes:
-        return self._chunk({"delta": {"role": "assistant", "content": ""}}, None)
-
-    def _whole_text(self, text: str) -> dict[str, Any]:
-        return {"message": {"role": "assistant", "content": text, "refusal": None}}
-
-    def _chunk_text(self, text: str) -> dict[str, Any]:
-        return {"delta": {"content": text}}
-
-    def _logprobs(self, pieces: Sequence[Piece]) -> dict[str, Any]:
-        return chat_logprobs(pieces, self._vocabulary)
+    @abstractmethod
+    def _logprobs(self, pieces: Sequence[Piece]) -> Json: ...
 
 
 class CompletionReply(Reply):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
+    plain_text = b'"text":', b""
 
-    def _whole_text(self, text: str) -> dict[str, Any]:
-        return {"text": text}
+    def _prompt_ids(self, generation: Generation) -> Json:
+        return {"prompt_token_ids": generation.request.prompt}
 
-    _chunk_text = _whole_text
+    def _whole_text(self, pieces: Sequence[Piece]) -> Json:
+        return {"text": "".join([piece.text for piece in pieces])}
 
-    def _logprobs(self, pieces: Sequence[Piece]) -> dict[str, Any]:
-        return completion_logprobs(pieces, self._vocabulary)
+    def _chunk_text(self, piece: Piece) -> Json:
+        return {"text": piece.text}
+
+    def _logprobs(self, pieces: Sequence[Piece]) -> Json:
+        return completion_logprobs(pieces, self._labels)
 
 
-def _event(value: dict[str, Any]) -> bytes:
+def _event(value: Json) -> bytes:
     return b"data: %b\n\n" % _encode(value)
 
 
 def _without_line_breaks(data: bytes) -> bytes:
-    if not data.isascii():
-        for raw, escaped in _LINE_BREAKS:
-            data = data.replace(raw, escaped)
+    for raw, escaped in _LINE_BREAKS:
+        data = data.replace(raw, escaped)
     return data

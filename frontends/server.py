@@ -4,16 +4,22 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import Callable, Sequence
+import ssl
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from .access.gate import Gate
 from .fleet.fleet import Fleet
 from .listening import BACKLOG, bind
+from .plan import Plan
 from .routes import Routes
+from .settings import ServerSettings
+from .workers.board import Board
+from .workers.handover import Taker
 
-__all__ = ["bind", "serve"]
+__all__ = ["bind", "serve", "serve_alone"]
 
 log = logging.getLogger(__name__)
 
@@ -22,24 +28,40 @@ IDLE_CONNECTION_SECONDS = 620.0  # longer than proxies keep theirs, so that they
 _LAST_WORDS_SECONDS = 0.5
 
 
-async def serve(
-    fleet: Fleet,
+async def serve_alone(
+    plan: Plan,
     sockets: Sequence[socket.socket],
     *,
     stop: asyncio.Event,
-    shutdown_timeout: float,
-    served_model_names: Sequence[str] = (),
     on_ready: Callable[[str], None],
 ) -> None:
-    """Serves until `stop` is set, then gives running requests `shutdown_timeout` seconds.
+    """With no workers: this process is the whole frontend."""
+    tls = plan.tls.context() if plan.tls else None
+    async with plan.open_fleet() as fleet:
+        await serve(fleet, sockets, plan.settings, stop=stop, on_ready=on_ready, tls=tls)
+
+
+async def serve(
+    fleet: Fleet,
+    sockets: Sequence[socket.socket] | Taker,
+    settings: ServerSettings,
+    *,
+    stop: asyncio.Event,
+    on_ready: Callable[[str], None],
+    tls: ssl.SSLContext | None = None,
+    board: Board | None = None,
+    after_drain: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """Serves until `stop` is set, then gives running requests the shutdown timeout.
 
     Cancelling it fails them at once. The sockets are closed at the end; the fleet is not.
     """
-    names = list(dict.fromkeys(served_model_names)) or [fleet.model.model_name]
-    routes = Routes(fleet, names)
+    routes = Routes(fleet, settings, board)
+    app = routes.application()
+    Gate(settings).add_to(app)
     log.addFilter(_not_a_clients_fault)
     runner = web.AppRunner(
-        routes.application(),
+        app,
         handler_cancellation=True,
         logger=log,
         access_log=None,
@@ -49,14 +71,22 @@ async def serve(
     await runner.setup()
     watchdog = asyncio.create_task(_drop_clients_that_do_not_read(runner))
     try:
-        for listener in sockets:
-            await web.SockSite(runner, listener, backlog=BACKLOG).start()
-        on_ready(names[0])
+        if isinstance(sockets, Taker):
+            assert runner.server is not None
+            sockets.start(runner.server, tls)
+        else:
+            for listener in sockets:
+                await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
+        on_ready(routes.service.model_names[0])
         await stop.wait()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(routes.drain(), shutdown_timeout)
+            await asyncio.wait_for(routes.drain(), settings.shutdown_timeout)
+            if after_drain:
+                await after_drain()
     finally:
         watchdog.cancel()
+        if isinstance(sockets, Taker):
+            sockets.stop()
         routes.close()
         transports = _transports(runner)
         await runner.cleanup()

@@ -9,8 +9,9 @@ class StopScanner:
     The match that ends first wins, and then the longest, so how the text is split never matters.
     """
 
-    def __init__(self, stops: Sequence[str]) -> None:
+    def __init__(self, stops: Sequence[str], *, keep_match: bool = False) -> None:
         self._stops = stops
+        self._keep_match = keep_match
         self._initials = {stop[0] for stop in stops}
         self.held = ""
         self.matched = False
@@ -20,22 +21,24 @@ class StopScanner:
         if not self.held and self._initials.isdisjoint(new):
             return new
         text = self.held + new
-        if may_stop and (start := self._first_match(text)) is not None:
+        if may_stop and (match := self._first_match(text)):
+            end, start = match
             self.matched = True
             self.held = ""
-            return text[:start]
+            return text[: end if self._keep_match else start]
         safe = self._first_possible_start(text)
         self.held = text[safe:]
         return text[:safe]
 
-    def _first_match(self, text: str) -> int | None:
+    def _first_match(self, text: str) -> tuple[int, int] | None:
+        """Its end and its start."""
         matches = []
         for stop in self._stops:
             # A match that lies wholly in the held text was passed over when it came.
             start = text.find(stop, max(0, len(self.held) - len(stop) + 1))
             if start >= 0:
                 matches.append((start + len(stop), start))
-        return min(matches)[1] if matches else None
+        return min(matches, default=None)
 
     def _first_possible_start(self, text: str) -> int:
         for start, letter in enumerate(text):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from functools import cached_property
 
 from tokenizers import Tokenizer
@@ -40,11 +41,21 @@ class Vocabulary:
         batch = self._tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)
         return list(batch[0].ids)
 
-    def token_starts(self, text: str) -> list[int]:
+    def decode(self, ids: Sequence[int]) -> str:
+        """Special tokens are shown."""
+        return str(self._tokenizer.decode_batch([ids], skip_special_tokens=False)[0])
+
+    def token_names(self, ids: Sequence[int]) -> list[str]:
+        """As the tokenizer's own files spell them."""
+        names = {id: self._tokenizer.id_to_token(id) for id in set(ids)}
+        return [names[id] for id in ids]
+
+    def token_starts(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         """The character at which each token of `text` starts, added special tokens included."""
         starts, covered = [], 0
+        (tokens,) = self._tokenizer.encode_batch([text], add_special_tokens=add_special_tokens)
         # A token's own start may have been moved past its leading space; its end is reliable.
-        for start, end in self._tokenizer.encode_batch([text])[0].offsets:
+        for start, end in tokens.offsets:
             starts.append(min(start, covered) if end else covered)
             covered = max(covered, end)
         return starts

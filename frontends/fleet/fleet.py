@@ -84,8 +84,13 @@ class Fleet:
         """They change when an engine joins, or comes back with others."""
         return self._roster.limits()
 
-    def submit(self, request: Request, listener: Listener) -> FleetTicket:
-        """Never blocks, and never calls the listener from in here. Raises LinkDown or QueueFull."""
+    def submit(
+        self, request: Request, listener: Listener, beside: Address | None = None
+    ) -> FleetTicket:
+        """Never blocks, and never calls the listener from in here. Raises LinkDown or QueueFull.
+
+        It goes to the engine `beside`, if that can take it.
+        """
         if self._ways is None:
             return self._roster.members[0].link.submit(request, listener)
         return Journey(self._ways, request, listener)

@@ -17,6 +17,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 from hostless.frontends.fleet.journey import Tally
 from hostless.frontends.server import bind, serve
+from hostless.frontends.settings import ServerSettings
 from hostless.nic.engine_info import EngineInfo, Limits, TextAssets
 from hostless.nic.fingerprint import IDENTITY_FIELDS, Fingerprint
 from hostless.ringbuf.records import End, Final, Token
@@ -129,14 +130,14 @@ class ScriptedFleet:
     def problem(self):
         return self.trouble
 
-    def submit(self, request, listener):
+    def submit(self, request, listener, beside=None):
         if self.refusal:
             raise self.refusal
         self.requests.append(request)
         task = asyncio.create_task(self._play(request, listener, list(self.script)))
         self.open.add(task)
         task.add_done_callback(self.open.discard)
-        return SimpleNamespace(cancel=task.cancel, engine="scripted:1")
+        return SimpleNamespace(cancel=task.cancel, engine="scripted:1", write_mask=lambda *_: None)
 
     async def _play(self, request, listener, script):
         for event in self._events(request, script):
@@ -214,13 +215,14 @@ class Answer:
 class Server:
     """`serve` on a thread of its own."""
 
-    def __init__(self, engine, shutdown_timeout=0, **options):
+    def __init__(self, engine, shutdown_timeout=0, tls=None, **settings):
         self.fleet = ScriptedFleet(engine)
         self.tokenizer = Tokenizer.from_buffer(engine.text.tokenizer_json)
         self._sockets = bind("127.0.0.1", 0)
         self.port = self._sockets[0].getsockname()[1]
         self._ready = Future()
-        self._options = {"shutdown_timeout": shutdown_timeout, **options}
+        self._settings = ServerSettings(shutdown_timeout=shutdown_timeout, **settings)
+        self._tls = tls
         self.thread = threading.Thread(target=lambda: uvloop.run(self._run()))
         self.thread.start()
         self.announced = self._ready.result(10)
@@ -229,8 +231,8 @@ class Server:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         self._task = asyncio.current_task()
         with contextlib.suppress(asyncio.CancelledError):
-            ready = self._ready.set_result
-            await serve(self.fleet, self._sockets, stop=self._stop, on_ready=ready, **self._options)
+            options = {"stop": self._stop, "on_ready": self._ready.set_result, "tls": self._tls}
+            await serve(self.fleet, self._sockets, self._settings, **options)
 
     def stop(self):
         self._loop.call_soon_threadsafe(self._stop.set)

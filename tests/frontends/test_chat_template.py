@@ -40,11 +40,14 @@ def test_prompt_ids_are_those_of_transformers(request, describe_engine, kind, te
     engine = describe_engine(tokenizer, 4096, chat_template=template)
     jobs = JobBuilder(engine.text, ["m"])
     chat = jobs.chat({"messages": CONVERSATION}, engine.limits)
-    assert chat.request.prompt == oracle.apply_chat_template(
+    assert chat.prompts[0].request.prompt == oracle.apply_chat_template(
         CONVERSATION, chat_template=template, add_generation_prompt=True, return_dict=False
     )
     text = " the <s>😀 a"
-    assert jobs.completion({"prompt": text}, engine.limits).request.prompt == oracle(text).input_ids
+    assert (
+        jobs.completion({"prompt": text}, engine.limits).prompts[0].request.prompt
+        == oracle(text).input_ids
+    )
 
 
 def test_a_template_and_a_tokenizer_that_both_add_bos_give_one(server):

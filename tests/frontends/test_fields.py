@@ -152,42 +152,46 @@ def test_nulls_in_a_message_and_tools_that_may_not_be_called_change_nothing(jobs
 def test_sampling_fields_reach_the_request(jobs):
     values = {"temperature": 0.5, "top_k": 7, "top_p": 0.9, "min_p": 0.1, "min_tokens": 2}
     values |= {"repetition_penalty": 1.1, "presence_penalty": -1, "frequency_penalty": 2, "seed": 3}
-    request = complete(jobs, **values, logprobs=0, logit_bias={"5": -100}).request
+    request = complete(jobs, **values, logprobs=0, logit_bias={"5": -100}).prompts[0].request
     assert request.sampling == Sampling(**values, logprobs=0)
     assert request.logit_bias == {5: -100}
-    assert {complete(jobs, top_k=k).request.sampling.top_k for k in (-1, 0, 2**70)} == {0}
+    assert {complete(jobs, top_k=k).prompts[0].request.sampling.top_k for k in (-1, 0, 2**70)} == {
+        0
+    }
 
 
 def test_zero_and_negative_seeds_are_seeds_and_a_missing_one_is_drawn(jobs):
-    assert chat(jobs, seed=0).request.sampling.seed == 0
-    assert chat(jobs, seed=-1).request.sampling.seed == 2**64 - 1
-    assert len({chat(jobs).request.sampling.seed for _ in range(5)}) == 5
+    assert chat(jobs, seed=0).prompts[0].request.sampling.seed == 0
+    assert chat(jobs, seed=-1).prompts[0].request.sampling.seed == 2**64 - 1
+    assert len({chat(jobs).prompts[0].request.sampling.seed for _ in range(5)}) == 5
 
 
 def test_the_models_defaults_apply_unless_overridden_or_invalid(describe_engine):
     defaults = {"temperature": 0.6, "top_k": 20, "top_p": 7}
     jobs = jobs_of(describe_engine(sampling_defaults=defaults))
-    sampling = chat(jobs, temperature=None, top_k=0).request.sampling
+    sampling = chat(jobs, temperature=None, top_k=0).prompts[0].request.sampling
     assert (sampling.temperature, sampling.top_k, sampling.top_p) == (0.6, 0, 1)
 
 
 def test_each_salt_is_a_tenant(jobs):
-    tenants = [chat(jobs, cache_salt=salt).request.tenant for salt in (None, "a", "b", "a")]
+    tenants = [
+        chat(jobs, cache_salt=salt).prompts[0].request.tenant for salt in (None, "a", "b", "a")
+    ]
     assert len(set(tenants)) == 3
     assert tenants[1] == tenants[3]
 
 
 @pytest.mark.parametrize("route", [chat, complete])
 def test_max_completion_tokens_wins(jobs, route):
-    assert route(jobs, max_completion_tokens=3.0).request.max_tokens == 3
-    assert route(jobs, max_completion_tokens=0, max_tokens=9999).request.max_tokens == 0
+    assert route(jobs, max_completion_tokens=3.0).prompts[0].request.max_tokens == 3
+    assert route(jobs, max_completion_tokens=0, max_tokens=9999).prompts[0].request.max_tokens == 0
 
 
 def test_without_max_tokens_a_chat_gets_the_room_left_and_a_completion_16(jobs):
-    request = chat(jobs).request
+    request = chat(jobs).prompts[0].request
     assert len(request.prompt) + request.max_tokens == 512
-    assert complete(jobs).request.max_tokens == 16
-    assert complete(jobs, prompt=[1] * 509).request.max_tokens == 3
+    assert complete(jobs).prompts[0].request.max_tokens == 16
+    assert complete(jobs, prompt=[1] * 509).prompts[0].request.max_tokens == 3
     assert refusal(complete, jobs, prompt=[1] * 512).param == "prompt"
 
 
@@ -197,8 +201,8 @@ def test_without_max_tokens_a_chat_gets_the_room_left_and_a_completion_16(jobs):
 )
 def test_one_token_too_many_is_refused_with_the_counts_and_the_flag(describe_engine, limit, flag):
     jobs = jobs_of(describe_engine(**{limit: 100}))
-    assert complete(jobs, prompt=[1] * 90, max_tokens=10).request.max_tokens == 10
-    assert complete(jobs, prompt=[1] * 100, max_tokens=0).request.max_tokens == 0
+    assert complete(jobs, prompt=[1] * 90, max_tokens=10).prompts[0].request.max_tokens == 10
+    assert complete(jobs, prompt=[1] * 100, max_tokens=0).prompts[0].request.max_tokens == 0
     for prompt, reply, param in [(90, 11, "max_tokens"), (101, 0, "prompt")]:
         error = refusal(complete, jobs, prompt=[1] * prompt, max_tokens=reply)
         assert (error.param, error.code) == (param, "context_length_exceeded")
@@ -212,7 +216,7 @@ def test_a_hopeless_prompt_is_refused_without_tokenizing_it(jobs):
 def test_a_prompt_may_be_text_or_ids_alone_or_in_a_list(jobs, byte_level):
     ids = byte_level.encode("Hi").ids
     for prompt in ("Hi", ["Hi"], ids, [ids]):
-        assert complete(jobs, prompt=prompt).request.prompt == ids
+        assert complete(jobs, prompt=prompt).prompts[0].request.prompt == ids
 
 
 def float32(value):
@@ -236,7 +240,7 @@ names = st.sampled_from(sorted({*ChatFields.__struct_fields__, "prompt", "echo",
 )
 def test_any_body_is_refused_or_in_range_for_the_ring(jobs, route, body):
     try:
-        request = route(jobs, **parse_body(json.dumps(body).encode())).request
+        request = route(jobs, **parse_body(json.dumps(body).encode())).prompts[0].request
     except ApiError as error:
         request = error
     if isinstance(request, ApiError):
@@ -255,6 +259,6 @@ def test_any_body_is_refused_or_in_range_for_the_ring(jobs, route, body):
 
 
 def test_values_too_small_for_float32_stay_positive(jobs):
-    sampling = chat(jobs, top_p=1e-60, repetition_penalty=1e-60).request.sampling
+    sampling = chat(jobs, top_p=1e-60, repetition_penalty=1e-60).prompts[0].request.sampling
     assert float32(sampling.top_p) > 0
     assert float32(sampling.repetition_penalty) > 0

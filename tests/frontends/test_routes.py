@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from hostless.frontends import routes, text_workers
+from hostless.frontends import http_replies, text_workers
 from hostless.frontends.jobs import JobBuilder
 from hostless.frontends.vocabulary import Vocabulary
 from hostless.nic.link import LinkDown, QueueFull
@@ -28,7 +28,7 @@ def test_models_are_listed_and_found_by_id(server):
 
 
 def test_a_model_may_be_left_out_but_not_be_wrong(start_server):
-    server = start_server(served_model_names=["a", "b"])
+    server = start_server(served_model_name=["a", "b"])
     assert server.announced == server.chat().json["model"] == "a"
     assert server.chat(model="b").json["model"] == "b"
     error = server.chat(model="org/scripted").error(404)
@@ -98,11 +98,11 @@ def test_brackets_within_text_count_towards_no_limit(server):
 
 
 def test_an_oversized_body_is_413(server):
-    assert "16 MiB" in post(server, b" " * (routes.MAX_BODY_BYTES + 1)).error(413)["message"]
+    assert "16 MiB" in post(server, b" " * (http_replies.MAX_BODY_BYTES + 1)).error(413)["message"]
 
 
 def test_a_body_that_never_comes_is_408(server, monkeypatch):
-    monkeypatch.setattr(routes, "BODY_SECONDS", 0.05)
+    monkeypatch.setattr(http_replies, "BODY_SECONDS", 0.05)
     post(server, b"{", {"Content-Length": "10"}).error(408)
 
 

@@ -1,0 +1,61 @@
+"""Reads a request's body from HTTP, and writes its reply there."""
+
+import asyncio
+
+import msgspec
+from aiohttp import web
+
+from .api_error import ApiError
+from .replies import Reply
+from .text_workers import TextWorkers
+
+MAX_BODY_BYTES = 16 << 20
+BODY_SECONDS = 120.0
+ENGINE_HEADER = "x-hostless-engine"
+STREAM_HEADERS = {
+    "Content-Type": "text/event-stream; charset=utf-8",
+    "Cache-Control": "no-cache",
+    "X-Accel-Buffering": "no",  # or nginx holds the tokens back
+}
+
+
+async def read_body(request: web.Request) -> bytes:
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            body = request["body"] = await request.read()  # kept for its log line
+            return body
+    except web.HTTPRequestEntityTooLarge:
+        raise ApiError(413, f"The request body is over {MAX_BODY_BYTES >> 20} MiB.") from None
+    except web.RequestPayloadError:
+        raise ApiError(400, "The request body is not encoded as its headers say.") from None
+    except TimeoutError:
+        raise ApiError(408, f"The request body did not come within {BODY_SECONDS:g} s.") from None
+
+
+async def send_whole(request: web.Request, reply: Reply, workers: TextWorkers) -> web.Response:
+    def encoded() -> bytes:
+        return msgspec.json.encode(reply.whole())
+
+    body = await workers.run(encoded) if reply.is_long() else encoded()
+    response = web.Response(body=body, content_type="application/json")
+    response.headers[ENGINE_HEADER] = str(reply.run.engine)
+    await response.prepare(request)
+    await response.write_eof()
+    return response
+
+
+async def send_stream(request: web.Request, reply: Reply) -> web.StreamResponse:
+    run = reply.run
+    response = web.StreamResponse(headers=STREAM_HEADERS | {ENGINE_HEADER: str(run.engine)})
+    await response.prepare(request)
+    events = reply.opening_events() + reply.events()
+    while not reply.done:
+        # Asked for before the write, which may wait, so that no token is overlooked.
+        news = None if reply.behind else run.news()
+        if events:
+            await response.write(events)
+        # A backlog goes out in turns with the other streams.
+        await (news or asyncio.sleep(0))
+        events = reply.events()
+    await response.write_eof(events)
+    return response
