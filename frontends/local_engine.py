@@ -22,7 +22,9 @@ class LocalEngine:
     requests first.
     """
 
-    def __init__(self, arguments: Sequence[str]) -> None:
+    def __init__(self, arguments: Sequence[str], remedy: str = "start the server again") -> None:
+        """`remedy` is for an engine that exits and does not say why."""
+        self._remedy = remedy
         self.key = ClusterKey.random()
         self._tether, theirs = socket.socketpair()
         own = ["--listen", f"{LOOPBACK}:0", "--tether", str(theirs.fileno())]
@@ -53,6 +55,10 @@ class LocalEngine:
         self._child.end(EXIT_SECONDS)
         self._tether.close()
 
+    def disown(self) -> None:
+        """For a fork of this process, which must neither stop the engine nor keep it alive."""
+        self._child.disown()
+
     async def _next_line(self) -> tuple[str, str]:
         loop = asyncio.get_running_loop()
         while b"\n" not in self._unread and (more := await loop.sock_recv(self._tether, 4096)):
@@ -69,4 +75,4 @@ class LocalEngine:
             return HostlessError(
                 "The engine was killed, perhaps for lack of memory; if so, lower --kv-cache-tokens."
             )
-        return HostlessError(f"The engine exited with status {code}; start the server again.")
+        return HostlessError(f"The engine exited with status {code}; {self._remedy}.")

@@ -33,6 +33,10 @@ class ChildProcess:
             os.close(theirs)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    def disown(self) -> None:
+        """For a fork of its parent, whose copy of the lifeline would keep it alive."""
+        self._lifeline.close()
+
     def end(self, patience: float) -> int:
         """Gives it `patience` seconds to exit by itself, then kills it. Returns its status."""
         self.popen.send_signal(signal.SIGCONT)

@@ -1,0 +1,72 @@
+"""One call of `generate` or `chat`: checks every prompt, then feeds them through the window."""
+
+import asyncio
+from collections import deque
+
+from ...errors import HostlessError
+from ..api_error import ApiError
+from ..jobs import Job
+from ..service import Service
+from .bodies import Bodies
+from .options import with_keywords_for_flags
+from .outputs import result_of
+from .progress import Counts
+from .results import Result
+from .window import Window
+
+
+class Batch:
+    def __init__(self, service: Service, window: Window, bodies: Bodies, counts: Counts) -> None:
+        self._service = service
+        self._window = window
+        self._bodies = bodies
+        self._counts = counts
+        self._results: dict[int, Result] = {}
+
+    async def results(self) -> list[Result]:
+        """The first failure cancels the rest."""
+        indices = range(len(self._bodies.inputs))
+        jobs = deque([await self._check(index) for index in indices])
+        try:
+            async with asyncio.TaskGroup() as running:
+                for index in indices:
+                    await self._start(running, index, jobs.popleft())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return [self._results[index] for index in indices]
+
+    async def _check(self, index: int) -> Job:
+        await asyncio.sleep(0)  # other batches go on meanwhile, and this one can be cancelled
+        build = self._service.chat if self._bodies.chat else self._service.completion
+        try:
+            job = await build(self._bodies.body(index))
+        except ApiError as error:
+            raise self._failure(index, error) from None
+        self._counts.checked += 1
+        return job
+
+    async def _start(self, running: asyncio.TaskGroup, index: int, job: Job) -> None:
+        choices = job.n
+        await self._window.enter(choices)
+        task = running.create_task(self._answer(index, job))
+        # A task that is cancelled before it starts would run no `finally`.
+        task.add_done_callback(lambda _: self._window.leave(choices))
+
+    async def _answer(self, index: int, job: Job) -> None:
+        try:
+            with self._service.start(job) as run:
+                await run.begun()
+        except ApiError as error:
+            raise self._failure(index, error) from None
+        result = result_of(run, self._service.vocabulary, self._bodies.inputs[index])
+        self._results[index] = result
+        self._counts.done += 1
+        self._counts.tokens += result.usage.completion_tokens
+
+    def _failure(self, index: int, error: ApiError) -> HostlessError:
+        message = with_keywords_for_flags(str(error))
+        # A field that all share is wrong for all, unless it is so for this prompt's length.
+        shared = error.param in self._bodies.shared and error.code != "context_length_exceeded"
+        if len(self._bodies.inputs) == 1 or (shared and index == 0):
+            return HostlessError(message)
+        return HostlessError(f"{self._bodies.name(index)}: {message}")
