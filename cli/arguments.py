@@ -13,7 +13,7 @@ from ..gpu_runtime.options import (
     LOOPS,
     EngineOptions,
 )
-from ..nic.address import LOOPBACK, Address
+from ..nic.address import Address
 from ..nic.fabric_options import FABRICS, FabricOptions
 
 SUFFIXES = {"": 1, "k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}
@@ -161,19 +161,6 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         default="",
         metavar="TOPIC",
         help="of KV events; llm-d expects kv@POD@MODEL (default: empty)",
-    )
-
-
-def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("frontend").add_argument
-    add("--host", default=LOOPBACK, help="to serve HTTP on (default: %(default)s)")
-    add("--port", type=count(0, 65535), default=8000, metavar="N", help="(default: %(default)s)")
-    add(
-        "--device-timeout",
-        type=seconds(1),
-        default=30.0,
-        metavar="SECONDS",
-        help="without a finished step, after which /health is 503 (default: %(default)g)",
     )
 
 

@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from typing import Any, NoReturn
 
 from ..errors import HostlessError
-from ..gpu_runtime.options import ROLES, EngineOptions
+from ..gpu_runtime.options import MOST_FRONTENDS, ROLES, EngineOptions
 from . import arguments, signals, streams
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         metavar="HOST:PORT",
         help="where frontends find this engine",
+    )
+    parser.add_argument(
+        "--max-frontends",
+        type=arguments.count(1, MOST_FRONTENDS),
+        default=EngineOptions.max_frontends,
+        metavar="N",
+        help="connected at once; each of a frontend's workers is one (default: %(default)s)",
     )
     add = parser.add_argument_group("KV fabric").add_argument
     add(
@@ -44,7 +52,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_fabric_flags(parser, listens=True)
     arguments.add_common_flags(parser)
     # frontends/local_engine.py is its only user.
-    parser.add_argument("--tether", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--tether", type=int, action=_Tether, help=argparse.SUPPRESS)
+
+
+class _Tether(argparse.Action):
+    """A bad flag that follows it is reported there, like any other failure to start."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, tether: Any, *_: Any
+    ) -> None:
+        def report(message: str) -> NoReturn:
+            line = HostlessError(message.removeprefix("argument ")).one_line()
+            os.write(tether, f"error {line}.\n".encode())
+            parser.exit(2)
+
+        args.tether = tether
+        parser.error = report  # type: ignore[method-assign]
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,6 +4,7 @@ import argparse
 
 from ..nic.address import Address
 from . import arguments
+from .frontend_flags import add_frontend_flags
 
 ROUTING = ("cache-aware", "round-robin", "least-loaded")
 
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="to wait for a first engine to come up (default: %(default)g)",
     )
-    arguments.add_frontend_flags(parser)
+    add_frontend_flags(parser)
     arguments.add_fabric_flags(parser)
     arguments.add_common_flags(parser)
 
@@ -46,10 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from ..frontends.listening import bind
     from ..nic.cluster_key import ClusterKey
+    from .server_settings import server_settings, tls_files
     from .serving import Serving
 
-    serving = Serving(args, bind(args.host, args.port))
+    sockets = bind(args.host, args.port)
+    tls, settings = tls_files(args), server_settings(args)
     key = ClusterKey.load()
+    serving = Serving(args, sockets, settings, tls)
     cluster = {"pools": args.pool, "routing": args.routing}
     serving.run(lambda: serving.serve(args.engine, key, args.connect_timeout, **cluster))
     return 0

@@ -31,13 +31,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: Sequence[str]) -> int:
     with signals.held():
         streams.reopen_closed()
+        from . import logs
         from .parser import parse
 
         args = parse(words)
         if args.command in SERVERS:
             signals.exit_at_once()
             _check_address_space()
-    _log_to_stderr()
+    logs.to_stderr()
     status: int = args.run(args)
     return status
 
@@ -49,10 +50,3 @@ def _check_address_space() -> None:
             f"A process may map only {limit >> 20} MiB of memory, and Hostless needs "
             f"{LEAST_ADDRESS_SPACE >> 20} MiB or more; raise `ulimit -v`."
         )
-
-
-def _log_to_stderr() -> None:
-    import logging
-
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("hostless").setLevel(logging.INFO)

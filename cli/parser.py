@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from ..errors import HostlessError
-from . import bench, doctor, engine, frontend, gpu_check, pool, serve, testbed, tune
+from . import bench, chat, doctor, engine, frontend, gpu_check, pool, serve, testbed, top, tune
 
 COMMANDS = {
     "serve": serve,
     "engine": engine,
     "frontend": frontend,
     "pool": pool,
+    "chat": chat,
+    "top": top,
     "bench": bench,
     "doctor": doctor,
     "gpu-check": gpu_check,
@@ -53,8 +55,17 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         [*map(_with_dashes, words[:flags_end]), *words[flags_end:]]
     )
     if unknown:  # so that the message points to the subcommand's help
-        commands.choices[args.command].error(f"unrecognized arguments: {' '.join(unknown)}")
+        commands.choices[args.command].error(f"unrecognized arguments: {_without_keys(unknown)}")
     return args
+
+
+def _without_keys(words: Sequence[str]) -> str:
+    """A mistyped --api-key must not put what follows it in a log."""
+    for place, word in enumerate(words):
+        flag = word.partition("=")[0]
+        if flag.startswith("-") and "key" in flag.lower():
+            return " ".join([*words[:place], flag, "..."])
+    return " ".join(words)
 
 
 def _with_dashes(word: str) -> str:

@@ -2,28 +2,34 @@
 
 import argparse
 from contextlib import closing
+from dataclasses import replace
 
 from . import arguments
+from .frontend_flags import add_frontend_flags
 
 CONNECT_SECONDS = 60.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_engine_flags(parser)
-    arguments.add_frontend_flags(parser)
+    add_frontend_flags(parser)
     arguments.add_common_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from ..frontends.listening import bind
     from ..frontends.local_engine import LocalEngine
+    from .server_settings import server_settings, tls_files
 
     sockets = bind(args.host, args.port)
-    with closing(LocalEngine(arguments.engine_arguments(arguments.engine_options(args)))) as engine:
+    tls, settings = tls_files(args), server_settings(args)
+    options = arguments.engine_options(args)
+    options = replace(options, max_frontends=max(options.max_frontends, args.workers))
+    with closing(LocalEngine(arguments.engine_arguments(options))) as engine:
         # The HTTP stack is slow to import, so that happens while the engine loads.
         from .serving import Serving
 
-        serving = Serving(args, sockets)
+        serving = Serving(args, sockets, settings, tls)
 
         async def serve() -> None:
             address = await engine.address()

@@ -9,17 +9,18 @@ import shlex
 import socket
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import uvloop
 
 from ..errors import HostlessError
-from ..frontends.fleet.fleet import Fleet
-from ..frontends.server import serve
+from ..frontends.access.tls import TlsFiles
+from ..frontends.plan import Plan
+from ..frontends.settings import ServerSettings
 from ..nic.address import LOOPBACK, Address
 from ..nic.cluster_key import ClusterKey
-from . import arguments, signals, streams
+from . import api_keys, arguments, signals, streams
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +28,31 @@ WILDCARDS = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 class Serving:
-    def __init__(self, args: argparse.Namespace, sockets: Sequence[socket.socket]) -> None:
+    def __init__(
+        self,
+        args: argparse.Namespace,
+        sockets: Sequence[socket.socket],
+        settings: ServerSettings,
+        tls: TlsFiles | None,
+    ) -> None:
         self._args = args
         self._sockets = sockets
+        self._settings = settings
+        self._tls = tls
         self._ready = False
         self._stop = asyncio.Event()
         self._echoes_end: float | None = None
         self._failure: HostlessError | None = None
+        self._stack = ExitStack()
+        _allow_many_clients()
+        if args.workers == 1:
+            from ..frontends.server import serve_alone
+
+            self._serve = serve_alone
+        else:
+            from ..frontends.workers.supervisor import Supervisor
+
+            self._serve = self._stack.enter_context(closing(Supervisor(args.workers))).serve
 
     def run(self, body: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def main() -> None:
@@ -46,29 +65,26 @@ class Serving:
             finally:
                 signals.exit_at_once()
 
-        _allow_many_clients()
-        uvloop.run(main())
+        with self._stack:
+            uvloop.run(main())
         if self._failure:
             raise self._failure
 
     async def serve(
         self, engines: Sequence[Address], key: ClusterKey, connect_timeout: float, **cluster: Any
     ) -> None:
-        """`cluster` holds the other keywords of `Fleet`."""
-        options = arguments.fabric_options(self._args)
-        fleet = Fleet(engines, key, self._args.device_timeout, options, **cluster)
-        try:
-            await fleet.open(connect_timeout)
-            await serve(
-                fleet,
-                self._sockets,
-                stop=self._stop,
-                shutdown_timeout=self._args.shutdown_timeout,
-                served_model_names=self._args.served_model_name,
-                on_ready=self._announce,
-            )
-        finally:
-            await fleet.close()
+        """`cluster` holds the other fields of `Plan`."""
+        plan = Plan(
+            engines=engines,
+            key=key,
+            fabric=arguments.fabric_options(self._args),
+            connect_timeout=connect_timeout,
+            device_timeout=self._args.device_timeout,
+            settings=self._settings,
+            tls=self._tls,
+            **cluster,
+        )
+        await self._serve(plan, self._sockets, stop=self._stop, on_ready=self._announce)
 
     def fail_with(self, failure: Awaitable[HostlessError]) -> None:
         """Stops the server if `failure` comes before a signal does."""
@@ -99,11 +115,13 @@ class Serving:
     def _announce(self, model_name: str) -> None:
         self._ready = True
         host, port, *_ = self._sockets[0].getsockname()
-        url = f"http://{Address(WILDCARDS.get(host, host), port)}"
+        url = f"{'https' if self._tls else 'http'}://{Address(WILDCARDS.get(host, host), port)}"
         body = {"model": model_name, "messages": [{"role": "user", "content": "Hello!"}]}
         curl = shlex.join(
             ["curl", f"{url}/v1/chat/completions", "-H", "Content-Type: application/json"]
         )
+        if self._settings.api_keys:
+            curl += f' -H "Authorization: Bearer ${api_keys.VARIABLE}"'
         streams.announce(f"Serving at {url}. Try:\n\n  {curl} -d {shlex.quote(json.dumps(body))}\n")
 
 

@@ -10,6 +10,8 @@ from .api_error import ApiError, quoted
 
 log = logging.getLogger(__name__)
 
+CLIENT_LEFT = 499  # nginx's status for it, which only logs and metrics ever see
+
 
 def json_response(value: object, status: int = 200) -> web.Response:
     body = msgspec.json.encode(value)
@@ -21,28 +23,31 @@ async def shape_errors(request: web.Request, handler: Handler) -> web.StreamResp
     try:
         return await handler(request)
     except ApiError as error:
-        return _error_response(error)
+        return error_response(request, error)
     except web.HTTPMethodNotAllowed as refusal:
         allowed = ", ".join(sorted(refusal.allowed_methods))
         message = f"{quoted(request.path)} does not take {request.method}: use {allowed}."
-        response = _error_response(ApiError(405, message))
+        response = error_response(request, ApiError(405, message))
         response.headers["Allow"] = allowed
         return response
     except web.HTTPNotFound:
         routes = "/v1/chat/completions, /v1/completions, /v1/models, /health and /metrics"
         message = f"There is no route {quoted(request.path)}. The routes are {routes}."
-        return _error_response(ApiError(404, message))
+        return error_response(request, ApiError(404, message))
     except ConnectionError:
-        return web.Response(status=499)  # the client has left, so nobody reads this
+        return web.Response(status=CLIENT_LEFT)
     except Exception:
         if request.writer.output_size:
             raise  # too late for a status: aiohttp logs it and breaks the connection
-        log.exception("A request failed inside the frontend.")
-        return _error_response(ApiError(500, "The frontend failed: its log has the cause."))
+        log.exception("A request failed inside the frontend. id=%s", request.get("id"))
+        return error_response(request, ApiError(500, "The frontend failed: its log has the cause."))
 
 
-def _error_response(error: ApiError) -> web.Response:
+def error_response(request: web.Request, error: ApiError) -> web.Response:
+    request["error"] = error  # for its log line
     response = json_response(error.body(), error.status)
     if error.status == 429:
         response.headers["Retry-After"] = "1"
+    elif error.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
     return response

@@ -1,4 +1,4 @@
-"""The chat template that a user names in place of the model's."""
+"""A chat template as a user gives it: the path of a file, or the text itself."""
 
 import os
 
@@ -7,11 +7,10 @@ from .chat_template import check_template
 from .text_files import read_text
 
 
-def read_template(value: str) -> str:
-    """`value` is a template or the path of one. Raises HostlessError unless it can be used."""
+def read_template(value: str, option: str = "--chat-template") -> str:
     is_text = "{" in value and not os.path.exists(value)
-    template = value if is_text else read_text(value, "--chat-template")
+    template = value if is_text else read_text(value, option)
     if not template.strip():
-        raise HostlessError(f"--chat-template {value} is empty; give it a Jinja template.")
+        raise HostlessError(f"{option} {value} is empty; give it a Jinja template.")
     check_template(template)
     return template

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 DEFAULT_SEQUENCES = 256
+DEFAULT_FRONTENDS = 16
+MOST_FRONTENDS = 64  # HL_MAX_CONNECTIONS
 DEFAULT_BATCHED_TOKENS = 512  # of the CPU device
 DEFAULT_GPU_MEMORY_UTILIZATION = 0.92
 LOAD_FORMATS = ("auto", "safetensors", "dummy")
@@ -27,6 +29,7 @@ class EngineOptions:
     max_num_batched_tokens: int | None = None
     kv_cache_tokens: int | None = None
     enable_prefix_caching: bool = True
+    max_frontends: int = DEFAULT_FRONTENDS
     frontend_timeout: float = 10.0
     role: Literal["both", "prefill", "decode"] | None = None  # None: it has no peers
     pull_timeout: float = 2.0

@@ -16,7 +16,10 @@ class FabricUnusable(HostlessError):  # noqa: N818
 
 class SlotsTaken(HostlessError):  # noqa: N818
     def __init__(self) -> None:
-        super().__init__("All of the engine's connection slots are taken; stop a frontend.")
+        super().__init__(
+            "All of the engine's connection slots are taken; stop a frontend. Each of a frontend's "
+            "--workers takes a slot, and the engine's --max-frontends makes more."
+        )
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ class ScriptedFleet:
     """Answers each request with the steps of `script`, within its stop ids and `max_tokens`.
 
     A step is a token id, a Token, a Final, or a threading.Event to wait for. When the script runs
-    out, the request stays open until it is cancelled.
+    out, the request stays open until it is cancelled. It may be a function of the request.
     """
 
     def __init__(self, engine):
@@ -134,7 +134,8 @@ class ScriptedFleet:
         if self.refusal:
             raise self.refusal
         self.requests.append(request)
-        task = asyncio.create_task(self._play(request, listener, list(self.script)))
+        script = self.script(request) if callable(self.script) else self.script
+        task = asyncio.create_task(self._play(request, listener, list(script)))
         self.open.add(task)
         task.add_done_callback(self.open.discard)
         return SimpleNamespace(cancel=task.cancel, engine="scripted:1", write_mask=lambda *_: None)
@@ -246,7 +247,14 @@ class Server:
 
     def say(self, *steps):
         """Scripts the replies. Text stands for its tokens."""
-        self.fleet.script = [
+        self.fleet.script = self._script(steps)
+
+    def say_in_turn(self, *choices):
+        """Each is a tuple of steps, for the choice of that number."""
+        self.fleet.script = lambda request: self._script(choices[request.sampling.choice])
+
+    def _script(self, steps):
+        return [
             item for step in steps for item in (self.ids(step) if isinstance(step, str) else [step])
         ]
 
