@@ -23,7 +23,7 @@ constexpr uint64_t kEpoch = 1, kStepNs = 50000000;
 HlSchedulerConfig default_config() {
   HlSchedulerConfig config{};
   config.name_key = kNameKey;
-  config.slot = {256 << 10, 256 << 10, 512, 1024};
+  config.slot = {256 << 10, 256 << 10, 512, 1024, 0, 0};
   config.heartbeat_timeout_ns = 10000000000;
   config.unreadable_timeout_ns = 2000000000;
   config.step_target_ns = 150000000;

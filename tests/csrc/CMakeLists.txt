@@ -45,6 +45,7 @@ add_executable(cases
   connection_cases.cpp
   courier_cases.cpp
   fabric_cases.cpp
+  mask_cases.cpp
   mover_cases.cpp
   prefix_cache_cases.cpp
   pull_cases.cpp

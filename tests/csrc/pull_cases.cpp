@@ -36,7 +36,7 @@ TEST(requests_beyond_the_number_of_pulls_wait_for_one) {
   constexpr uint32_t kRequests = HL_MAX_PULLS + 2;
   NodeShape shape = node_shape(5 * kRequests, kRequests);
   shape.config.seats = shape.config.logit_budget = kRequests;
-  shape.config.slot = {16384, 16384, kRequests, kRequests};
+  shape.config.slot = {16384, 16384, kRequests, kRequests, 0, 0};
   PullRig rig(shape);
   std::vector<Job> jobs;
   for (uint32_t i = 0; i < kRequests; i++) {

@@ -11,9 +11,10 @@ namespace hl::test {
 inline HlSchedulerConfig roomy_config() {
   HlSchedulerConfig config{};
   config.name_key = kNameKey;
-  config.slot = {16384, 2048, 4, 16};
+  config.slot = {16384, 2048, 4, 16, 4, 6252};
   config.heartbeat_timeout_ns = 1000 * kMillisecond;
   config.unreadable_timeout_ns = 200 * kMillisecond;
+  config.mask_patience_ns = 200 * kMillisecond;
   config.step_target_ns = 100 * kMillisecond;
   config.connections = 2;
   config.seats = config.logit_budget = 4;

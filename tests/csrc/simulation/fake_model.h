@@ -4,8 +4,7 @@
 #include <algorithm>
 
 #include "scheduler/state.h"
-#include "simulation/job.h"
-#include "simulation/random.h"
+#include "simulation/fake_grammar.h"
 
 namespace hl::test {
 
@@ -82,7 +81,19 @@ class FakeModel {
                           s.config.vocab_size);
     const uint64_t context = contexts_.at(s.batch.row_token[row]);
     HlLogprob& chosen = s.batch.chosen[row] = sampler.ranked(context, 0);
-    if (position < seats.length[seat]) chosen.token = seats.tokens[seat][position];
+    if (position < seats.length[seat]) {
+      chosen.token = seats.tokens[seat][position];
+    } else if (seats.mask[seat]) {
+      const auto* const bits = reinterpret_cast<const uint8_t*>(seats.mask[seat]) + kMaskBitsOffset;
+      const auto word_at = [&](uint32_t index) {
+        uint32_t word;
+        memcpy(&word, bits + index * sizeof word, sizeof word);
+        return word;
+      };
+      chosen.token = seats.has_mask(seat, position)
+                         ? first_allowed(chosen.token, s.config.vocab_size, word_at)
+                         : kMaskMissed;
+    }
     if (position == sampler.fails_at) chosen.token = kNotFinite;
     for (uint32_t i = 0; i < alternative_count(seats.sampling[seat], s.config.vocab_size); i++) {
       s.batch.alternatives[row][i] = sampler.ranked(context, i + 1);
@@ -115,7 +126,17 @@ struct Reference {
         return;
       }
       contexts.push_back(context);
-      if (drawn) tokens.push_back(sampler.ranked(context, 0).token);
+      if (drawn) {
+        const uint32_t token =
+            first_allowed(sampler.ranked(context, 0).token, vocab_size, [&](uint32_t index) {
+              return job.grammar ? mask_word(job.grammar, position, index) : ~0u;
+            });
+        if (token == kMaskEmpty) {
+          reason = HL_END_EMPTY_MASK;
+          return;
+        }
+        tokens.push_back(token);
+      }
       if (drawn && std::count(job.stop_ids.begin(), job.stop_ids.end(), tokens.back())) {
         reason = HL_END_STOP;
         return;
@@ -129,10 +150,10 @@ struct Reference {
 // token arrived without its final event has nothing left to ask for.
 inline bool outlives_its_connection(Job& job, uint32_t vocab_size) {
   const Reference reference(job, vocab_size);
+  const bool fails = reference.reason == HL_END_NOT_FINITE || reference.reason == HL_END_EMPTY_MASK;
   if (job.cancelled) {
     job.reason = HL_END_CANCELLED;
-  } else if (reference.reason != HL_END_NOT_FINITE && !job.generated.empty() &&
-             job.known_tokens() == reference.tokens) {
+  } else if (!fails && !job.generated.empty() && job.known_tokens() == reference.tokens) {
     job.reason = reference.reason;
   }
   return job.reason == 0;

@@ -3,7 +3,7 @@
 
 #include "fabric/shm_endpoint.h"
 #include "simulation/random.h"
-#include "simulation/situations.h"
+#include "simulation/slow_masks.h"
 
 namespace hl::test {
 
@@ -12,8 +12,8 @@ class FaultyEndpoint final : public MemoryEndpoint {
   enum Target { kNothing, kCommandHead, kEventTail, kRecord };
   static constexpr uint32_t kForever = ~0u;
 
-  FaultyEndpoint(std::vector<HlRegion> remote, uint64_t seed)
-      : MemoryEndpoint(std::move(remote)), random_(seed) {}
+  FaultyEndpoint(std::vector<HlRegion> remote, uint64_t seed, uint64_t masks_offset)
+      : MemoryEndpoint(std::move(remote)), random_(seed), masks_offset_(masks_offset) {}
 
   uint32_t reads = 0, writes = 0;
 
@@ -27,7 +27,10 @@ class FaultyEndpoint final : public MemoryEndpoint {
 
   void garble_next_read() { garbles_ = true; }
 
+  void slow_down_next_mask() { slows_mask_ = true; }
+
   void device_polled() {
+    slow_masks_.land_some(random_);
     if (polls_left_ == 0 || torn_for_good()) return;
     if (--polls_left_ == kCleanPolls && torn_) *torn_ = right_;
   }
@@ -40,6 +43,7 @@ class FaultyEndpoint final : public MemoryEndpoint {
   }
 
   int64_t post(const HlTransfer* batch, uint32_t count) override {
+    if (batch[0].remote_offset >= masks_offset_) return post_masks(batch, count);
     const int64_t number = MemoryEndpoint::post(batch, count);
     for (uint32_t i = 0; i < count; i++) {
       if (batch[i].direction == HL_READ) {
@@ -59,6 +63,17 @@ class FaultyEndpoint final : public MemoryEndpoint {
 
  private:
   static constexpr uint32_t kCleanPolls = 2;
+
+  int64_t post_masks(const HlTransfer* batch, uint32_t count) {
+    if (!slows_mask_ && !slow_masks_.busy()) return MemoryEndpoint::post(batch, count);
+    slows_mask_ = false;
+    for (const HlTransfer* write = batch; write < batch + count; write++) {
+      const auto* const local = reinterpret_cast<uint8_t*>(locals_[write->local_region]);
+      slow_masks_.add(remote_[HL_REGION_SLOT].base + write->remote_offset,
+                      local + write->local_offset, write->bytes, random_);
+    }
+    return MemoryEndpoint::post(batch, 0);
+  }
 
   static Target target_of(const HlTransfer& write) {
     if (write.remote_offset == offsetof(HlFrontendWords, command_head)) return kCommandHead;
@@ -101,8 +116,10 @@ class FaultyEndpoint final : public MemoryEndpoint {
   }
 
   Random random_;
+  const uint64_t masks_offset_;
+  SlowMasks slow_masks_;
   std::vector<uint64_t*> locals_;
-  bool garbles_ = false;
+  bool garbles_ = false, slows_mask_ = false;
   Target target_ = kNothing;
   uint32_t tear_polls_ = 0, polls_left_ = 0;
   uint64_t* torn_ = nullptr;  // until a later WRITE covers it

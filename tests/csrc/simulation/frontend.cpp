@@ -19,6 +19,7 @@ void count_ending(const Job& job, uint32_t reason) {
   reached.too_large += reason == HL_END_TOO_LARGE;
   reached.draining += reason == HL_END_DRAINING;
   reached.not_finite += reason == HL_END_NOT_FINITE;
+  reached.empty_mask += reason == HL_END_EMPTY_MASK;
   reached.no_new_tokens += reason == HL_END_LENGTH && job.max_tokens == 0;
   reached.prompt_scored += reason == HL_END_LENGTH && job.scored > 0;
   reached.cache_hit += reason == HL_END_LENGTH && job.cached_tokens > 0;
@@ -33,6 +34,8 @@ Frontend::Frontend(Engine& engine, Lease lease, uint32_t part_words)
   for (uint32_t index = engine.config.slot.request_credits; index-- > 0;) {
     free_indexes_.push_back(index);
   }
+  for (uint32_t slot = engine.config.slot.mask_slots; slot > 0; slot--)
+    free_mask_slots_.push_back(slot);
 }
 
 void Frontend::cancel(Job& job) {
@@ -60,13 +63,40 @@ void Frontend::send() {
   }
   reached.command_ring_full += ring_full_;
   link.flush();
+  for (auto& [index, flight] : flights_) {
+    if (withholds_masks || !flight.needs_mask()) continue;
+    flight.masked_position = flight.position();
+    write_mask(flight.mask_slot, flight.handle, flight.position(), flight.job->grammar);
+  }
+}
+
+void Frontend::write_stale_masks(Random& random) {
+  for (const auto& [index, flight] : flights_) {
+    if (!flight.needs_mask()) continue;
+    HlHandle handle = flight.handle;
+    uint32_t position = flight.position();
+    uint32_t* const fields[] = {&handle.index, &handle.generation, &position};
+    --*fields[random.below(std::size(fields))];
+    write_mask(flight.mask_slot, handle, position, ~flight.job->grammar);
+    reached.mask_stale++;
+  }
+}
+
+void Frontend::write_mask(uint32_t slot, HlHandle handle, uint32_t position, uint64_t grammar) {
+  const auto words = mask_words(grammar, position, link.channel.shape().mask_bytes);
+  link.write_mask({slot, handle, position, reinterpret_cast<const uint8_t*>(words.data())});
 }
 
 bool Frontend::start_next() {
   if (backlog_.empty()) return false;
   reached.out_of_handles += free_indexes_.empty();
   if (free_indexes_.empty()) return false;
-  Job& job = *backlog_.front();
+  const auto next = std::find_if(backlog_.begin(), backlog_.end(), [&](const Job* each) {
+    return !each->grammar || !free_mask_slots_.empty();
+  });
+  reached.out_of_mask_slots += next != backlog_.begin();
+  if (next == backlog_.end()) return false;
+  Job& job = **next;
   const HlSchedulerConfig& config = link.engine.config;
   uint32_t pages = ceil_div<uint32_t>(uint32_t(payload_of(job).size()), HL_PAGE_WORDS);
   if (pages > config.slot.page_credits) pages = 0;  // it is refused before it takes any
@@ -74,14 +104,17 @@ bool Frontend::start_next() {
   if (pages > free_pages_) return false;
 
   const HlHandle handle{free_indexes_.back(), generation_};
-  const std::vector<Record> records = encode(job, handle, part_words_);
+  const uint32_t mask_slot = job.grammar ? free_mask_slots_.back() : 0;
+  const std::vector<Record> records = encode(job, handle, part_words_, mask_slot);
   ring_full_ = !link.stage(records[0]);
   if (ring_full_) return false;
-  backlog_.pop_front();
+  backlog_.erase(next);
+  if (mask_slot) free_mask_slots_.pop_back();
   free_indexes_.pop_back();
   generation_++;
   free_pages_ -= pages;
-  flights_.emplace(handle.index, Flight{&job, handle, pages, Reference(job, config.vocab_size)});
+  flights_.emplace(handle.index,
+                   Flight{&job, handle, pages, Reference(job, config.vocab_size), mask_slot});
   sending_ = &job;
   unsent_.assign(records.begin() + 1, records.end());
   reached.several_records += unsent_.size() > 1 && part_words_ == kMostPartWords;
@@ -105,6 +138,7 @@ void Frontend::receive() {
     } else {
       CHECK(header.kind == HL_RECORD_FINAL && header.bytes == sizeof(HlFinal));
       on_final(flight, from_words<HlFinal>(words));
+      if (flight.mask_slot) free_mask_slots_.push_back(flight.mask_slot);
       flights_.erase(found);
       free_indexes_.push_back(handle.index);
     }
@@ -117,7 +151,7 @@ void Frontend::on_token(const Flight& flight, const uint64_t* words) {
   const Reference& reference = flight.reference;
   const auto event = from_words<HlToken>(words);
   CHECK_EQ(event.position, next_position(job));
-  CHECK(event.position < reference.contexts.size());
+  CHECK(event.position < reference.tokens.size());
   const uint64_t context = reference.contexts[event.position];
   CHECK(equal(event.chosen,
               {reference.tokens[event.position], reference.sampler.ranked(context, 0).logprob}));
@@ -135,6 +169,7 @@ void Frontend::on_token(const Flight& flight, const uint64_t* words) {
     job.scored++;
   } else {
     job.generated.push_back(event.chosen.token);
+    reached.masked_token += job.grammar != 0;
   }
 }
 

@@ -99,9 +99,13 @@ void check_blocks(const State& s) {
 void check_seats(const State& s) {
   const Seats& seats = s.seats;
   Census census(s.config.seats);
+  uint32_t masked = 0;
   for (uint32_t age = 0; age < seats.count; age++) {
     const uint32_t seat = seats.by_age[age];
     census.count(seat);
+    masked += seats.mask[seat] != nullptr;
+    reached.late_mask_preempted += seats.mask_is_late[seat] && !seats.resident(seat);
+    reached.mask_overdue += seats.mask_late_ns[seat] > s.config.mask_patience_ns;
     const Entry& entry =
         s.inbox.entries[s.inbox.id_of(seats.connection[seat], seats.handle[seat].index)];
     CHECK(entry.stage == Stage::kSeated && entry.seat == seat);
@@ -110,6 +114,7 @@ void check_seats(const State& s) {
   }
   for (uint32_t i = 0; i < s.config.seats - seats.count; i++) census.count(seats.vacant[i]);
   CHECK(census.complete());
+  CHECK_EQ(seats.masked_count, masked);
 }
 
 void check_connection(const State& s, uint32_t index) {
@@ -148,7 +153,7 @@ Census check_sequences(const State& s) {
     const uint32_t seat = batch.seat[i], count = batch.token_count[i];
     planned.count(seat);
     CHECK(s.connections[s.seats.connection[seat]].open() && !s.paused(seat));
-    CHECK(!s.seats.awaits(seat));
+    CHECK(!s.seats.awaits(seat) && !(i < batch.decodes && s.seats.mask_is_late[seat]));
     CHECK(count > 0 && count <= (i < batch.decodes ? 1 : s.seats.uncomputed(seat)));
     CHECK_EQ(s.seats.block_count[seat], s.seats.blocks_needed(seat));
     CHECK(batch.first_token[i] == tokens && batch.first_row[i] == rows);
@@ -181,6 +186,12 @@ void check_batch(const State& s) {
     if (awaits) CHECK(s.pulls.busy > 0);  // or no clock would run for it
     awaited |= awaits;
     if (s.paused(seat)) continue;
+    if (s.seats.mask_is_late[seat] && s.seats.resident(seat) && s.seats.uncomputed(seat) == 1) {
+      reached.ran_beside_late_mask += s.batch.tokens > 0;
+      awaited = true;
+      oldest = false;
+      continue;
+    }
     const bool streaming = s.seats.resident(seat) && s.seats.uncomputed(seat) == 1 &&
                            s.seats.computed[seat] % HL_BLOCK_TOKENS;  // so not just from the cache
     if ((oldest && !awaits) || streaming) CHECK(planned.has(seat));

@@ -23,6 +23,7 @@ struct Job {
   Tokens stop_ids;
   std::vector<HlBias> biases;
   HlKvSource source{};
+  uint64_t grammar = 0;  // the seed of its masks; 0 if it has none
   void (*spoil)(HlRequest&) = nullptr;
   uint32_t refusal = 0;  // the reason for which the device has to refuse it
 
@@ -80,7 +81,7 @@ inline Record payload_of(const Job& job) {
 
 // The request, from where it has got to, and then its payload in parts.
 inline std::vector<Record> encode(const Job& job, HlHandle handle,
-                                  uint32_t part_words = kMostPartWords) {
+                                  uint32_t part_words = kMostPartWords, uint32_t mask_slot = 0) {
   HlRequest request{};
   request.handle = handle;
   request.tenant = job.tenant;
@@ -91,6 +92,7 @@ inline std::vector<Record> encode(const Job& job, HlHandle handle,
   request.score_from = job.scores_prompt && job.scored + 1 < job.prompt.size() ? job.scored + 1 : 0;
   request.stop_id_count = uint32_t(job.stop_ids.size());
   request.bias_count = uint32_t(job.biases.size());
+  request.mask_slot = mask_slot;
   request.kv_source = job.source;
   if (job.spoil) job.spoil(request);
 

@@ -11,7 +11,8 @@ struct Link {
   Link(Engine& to, Lease granted)
       : engine(to),
         lease(std::move(granted)),
-        endpoint(*new FaultyEndpoint(lease.regions, lease.epoch)),
+        endpoint(
+            *new FaultyEndpoint(lease.regions, lease.epoch, mask_offset(engine.config.slot, 1))),
         channel(std::unique_ptr<HlEndpoint>(&endpoint), engine.config.slot, lease.epoch) {}
 
   ~Link() { engine.give_back(lease); }
@@ -23,6 +24,9 @@ struct Link {
   }
 
   void flush() { CHECK_EQ(courier ? courier->flush() : channel.flush(), 0); }
+  void write_mask(const HlMask& mask) {
+    CHECK_EQ(courier ? courier->write_mask(mask) : channel.write_mask(mask), 0);
+  }
   void beat() { CHECK_EQ(channel.beat(), 0); }
 
   HlReceived receive() {

@@ -25,6 +25,8 @@ HlSlotShape draw_shape(Random& random, HlSchedulerConfig config) {
   largest.bias_count = kMostBiases;
   largest.given_tokens = config.max_length;
   shape.page_credits = Inbox::pages_for(largest) + random.below(12);
+  shape.mask_slots = random.between(1, shape.request_credits);
+  shape.mask_bytes = ceil_div(config.vocab_size, 32u) * sizeof(uint32_t);
   return shape;
 }
 
@@ -53,7 +55,7 @@ void spoil(Random& random, const HlSchedulerConfig& config, Job& job) {
       [](HlRequest& r) { r.sampling.logprobs = HL_MAX_TOP_LOGPROBS + 1; },
       [](HlRequest& r) { r.sampling.logprobs = -2; },
       [](HlRequest& r) { r.priority = 1; },
-      [](HlRequest& r) { r.mask_slot = 1; }};
+      [](HlRequest& r) { r.mask_slot = 1000; }};
   const uint32_t unknown_id = random.among({config.vocab_size, ~0u});
   job.refusal = HL_END_INVALID;
   switch (random.below(6)) {
@@ -82,6 +84,7 @@ HlSchedulerConfig draw_config(Random& random) {
   config.name_key = kNameKey;
   config.heartbeat_timeout_ns = random.between(20, 100) * kMillisecond;
   config.unreadable_timeout_ns = random.between(10, 50) * kMillisecond;
+  config.mask_patience_ns = random.between(5, 30) * kMillisecond;
   config.step_target_ns = random.between(1, 4) * kMillisecond;
   config.connections = random.between(1, 4);
   config.seats = random.between(1, 8);
@@ -106,6 +109,7 @@ HlSchedulerConfig draw_crowded_config(Random& random) {
   config.max_length = 100;
   config.blocks = config.seats * random.between(2, 5);
   config.slot.request_credits = 2 * config.seats;
+  config.slot.mask_slots = config.seats;
   config.slot.page_credits = 4 * config.seats;
   config.slot.command_ring_bytes = power_of_two_from(256 * config.seats);
   config.slot.event_ring_bytes = power_of_two_from(event_reserve(config) + 64 * config.seats);
@@ -151,6 +155,7 @@ Job draw_job(Random& random, const HlSchedulerConfig& config, const Job* earlier
   for (uint32_t& id : job.stop_ids) id = random.below(config.vocab_size);
   job.biases.resize(random.among({0, 0, 0, 0, 1, kMostBiases}));
   for (HlBias& bias : job.biases) bias = {random.below(config.vocab_size), -1.5f};
+  if (config.slot.mask_slots > 0 && random.one_in(4)) job.grammar = random.between(1, 3);
   if (random.one_in(10)) spoil(random, config, job);
   return job;
 }

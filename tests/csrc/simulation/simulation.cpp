@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "scheduler/late_masks.h"
+
 namespace hl::test {
 namespace {
 
@@ -65,6 +67,9 @@ void Simulation::step() {
 
 void Simulation::poll() {
   engine_.poll(now_ns_);
+  const Seats& seats = engine_.state().seats;
+  for (uint32_t age = 0; age < seats.count; age++)
+    CHECK(!late_mask_has_come(seats, seats.by_age[age]));
   for (Peer& peer : peers_) {
     Link& link = peer.frontend.link;
     link.endpoint.device_polled();
@@ -118,6 +123,8 @@ void Simulation::inject_faults(Peer& peer) {
     endpoint.tear(FaultyEndpoint::Target(target), random_.between(1, 3));
   }
   if (strikes(30 * fault_odds_)) endpoint.tear(FaultyEndpoint::kRecord, FaultyEndpoint::kForever);
+  if (strikes(fault_odds_)) endpoint.slow_down_next_mask();
+  if (strikes(15)) peer.late_turns = random_.below(random_.among({3, 3, 60}));
   if (strikes(40)) peer.deaf_turns = random_.below(40);
   if (strikes(50 * fault_odds_)) {
     peer.silent_turns = random_.below(300);
@@ -150,6 +157,9 @@ bool Simulation::act(Peer& peer) {
     take_back_jobs(peer);
     return false;
   }
+  if (strikes(fault_odds_)) frontend.write_stale_masks(random_);
+  frontend.withholds_masks = peer.late_turns > 0;
+  peer.late_turns -= frontend.withholds_masks;
   frontend.send();
   for (Job* job : frontend.jobs()) {
     if (strikes(150)) frontend.cancel(*job);

@@ -28,6 +28,7 @@ class Simulation {
     Frontend frontend;
     uint32_t deaf_turns = 0;    // it reads no events, but its heartbeat goes on
     uint32_t silent_turns = 0;  // it does nothing at all
+    uint32_t late_turns = 0;    // it writes no masks
     bool was_silent = false;
   };
 

@@ -13,7 +13,8 @@
   X(seats_full) X(chunked) X(token_budget_full) X(logit_budget_full) X(ran_beside_paused) \
   X(device_stalled) X(torn_counter) X(torn_record) X(device_retried) X(frontend_retried) \
   X(closed_silent) X(closed_corrupt) X(closed_misused) X(revoked) X(slot_reused) \
-  X(nonsense_answered)
+  X(nonsense_answered) X(masked_token) X(empty_mask) X(out_of_mask_slots) X(mask_torn) \
+  X(mask_stale) X(ran_beside_late_mask) X(late_mask_preempted) X(mask_overdue)
 
 // Those that take several engines.
 #define HL_FOR_EACH_KV_SITUATION(X) \

@@ -35,13 +35,37 @@ TEST(for_a_gpu_that_reorders_writes_the_counter_waits_for_a_read_of_the_records)
     const Scene scene;
     VerbsRig rig;
     rig.connect();
-    Channel channel(std::move(rig.endpoint), {1024, 1024, 1, 1}, 1);
+    Channel channel(std::move(rig.endpoint), {1024, 1024, 1, 1, 0, 0}, 1);
     if (reorders) channel.order_by_reads();
     const HlCancel record{{HL_RECORD_CANCEL, sizeof record, 0}, {}};
     CHECK(channel.stage(&record) == 1 && channel.flush() == 0);
     CHECK_EQ(channel.traffic().writes, 2);
     CHECK_EQ(channel.traffic().reads, reorders);
     CHECK_EQ(stand_in::counts().fenced, reorders);
+  }
+}
+
+TEST(for_a_gpu_that_reorders_writes_tags_wait_for_one_read_after_their_masks) {
+  const HlSlotShape shape{1024, 1024, 2, 1, 2, 200};
+  for (const bool reorders : {false, true}) {
+    const Scene scene;
+    VerbsRig rig;
+    rig.connect();
+    Channel channel(std::move(rig.endpoint), shape, 1);
+    if (reorders) channel.order_by_reads();
+    const Bytes bits[] = {Bytes(shape.mask_bytes, 7), Bytes(shape.mask_bytes, 8)};
+    const HlMask masks[] = {{1, {0, 5}, 9, bits[0].data()}, {2, {1, 6}, 3, bits[1].data()}};
+    CHECK_EQ(channel.write_masks(masks, 2), 0);
+    CHECK_EQ(channel.traffic().reads, reorders);
+    CHECK_EQ(stand_in::counts().fenced, 2 * reorders);
+
+    CHECK_EQ(channel.beat(), 0);  // which waits
+    for (const HlMask& mask : masks) {
+      const uint8_t* const slot = &rig.writable[mask_offset(shape, mask.slot)];
+      const uint64_t tag = mask_tag(mask_owner(1, mask.handle), mask.position);
+      CHECK(memcmp(slot, &tag, sizeof tag) == 0);
+      CHECK(memcmp(slot + kMaskBitsOffset, mask.bits, shape.mask_bytes) == 0);
+    }
   }
 }
 
