@@ -104,13 +104,15 @@ class Client:
                 "check the URL and that the server is running"
             ) from None
 
-    async def choose_model(self, wanted: str | None = None) -> str:
+    async def choose_model(
+        self, wanted: str | None = None, key_remedy: str = "set OPENAI_API_KEY"
+    ) -> str:
         """Checks that the server answers, and gives `wanted` or else its first model."""
         status, body = await self.get(MODELS)
         if wanted:
             return wanted
         if status != 200:
-            remedy = "set OPENAI_API_KEY" if status in (401, 403) else "check the URL"
+            remedy = key_remedy if status in (401, 403) else "check the URL"
             raise HostlessError(
                 f"{self.root}{MODELS} answered HTTP {status} ({error_message(body)}); "
                 f"{remedy}, or name the model with --model"

@@ -30,7 +30,7 @@ class _Delta(msgspec.Struct):
     reasoning_content: str | None = None
 
 
-class _Choice(msgspec.Struct):
+class Choice(msgspec.Struct):
     text: str | None = None
     delta: _Delta | None = None
     finish_reason: str | None = None
@@ -42,7 +42,7 @@ class _Choice(msgspec.Struct):
 
 
 class _Chunk(msgspec.Struct):
-    choices: list[_Choice] | None = None
+    choices: list[Choice] | None = None
     usage: Usage | None = None
     error: object = None
 
@@ -76,17 +76,20 @@ class Reply:
     def take(self, event: Event, now: float) -> None:
         chunk = _parse_chunk(event)
         for choice in chunk.choices or ():
-            if text := choice.output():
-                self.chunk_times.append(now)
-                self.first_text = self.first_text or text
-            if choice.finish_reason in ("error", "abort"):
-                raise RequestFailedError(f"the reply ended with {choice.finish_reason!r}")
-            if choice.finish_reason:
-                self.finished = True
+            self.take_choice(choice, now)
         if usage := chunk.usage:
             self.input_tokens, self.output_tokens = usage.prompt_tokens, usage.completion_tokens
             if usage.prompt_tokens_details:
                 self.cached_tokens = usage.prompt_tokens_details.cached_tokens
+
+    def take_choice(self, choice: Choice, now: float) -> None:
+        if text := choice.output():
+            self.chunk_times.append(now)
+            self.first_text = self.first_text or text
+        if choice.finish_reason in ("error", "abort"):
+            raise RequestFailedError(f"the reply ended with {choice.finish_reason!r}")
+        if choice.finish_reason:
+            self.finished = True
 
 
 def _parse_chunk(event: Event) -> _Chunk:

@@ -2,13 +2,12 @@
 
 import argparse
 import math
-import os
 import random
 import resource
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ..errors import HostlessError
+from .remote import api_key
 
 if TYPE_CHECKING:
     from ..bench.summary import Summary
@@ -83,7 +82,7 @@ async def _measure(args: argparse.Namespace) -> "Summary":
     from ..bench.summary import summarize
 
     root, endpoint_in_url = split_url(args.url)
-    async with Client(root, args.timeout, _api_key()) as client:
+    async with Client(root, args.timeout, api_key(None, "OPENAI_API_KEY")) as client:
         load = Load(
             model=await client.choose_model(args.model),
             endpoint=args.endpoint or endpoint_in_url or COMPLETIONS,
@@ -98,13 +97,6 @@ async def _measure(args: argparse.Namespace) -> "Summary":
         # disable=None draws the bar only on a terminal.
         with tqdm(total=load.num_prompts, unit="request", leave=False, disable=None) as bar:
             return summarize(root, load, await send_load(client, load, bar.update))
-
-
-def _api_key() -> str:
-    key = os.environ.get("OPENAI_API_KEY", "").strip()
-    if not key.isprintable():
-        raise HostlessError("OPENAI_API_KEY holds a control character; set it to the key alone")
-    return key
 
 
 def _allow_many_connections() -> None:

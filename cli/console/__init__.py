@@ -1,0 +1,1 @@
+"""What `hostless top` and `hostless chat` do in a terminal."""
