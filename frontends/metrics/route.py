@@ -22,11 +22,9 @@ _UNCOUNTED_ROUTES = ("/metrics", "/health")
 
 
 class Metrics:
-    def __init__(
-        self, fleet: Fleet, settings: ServerSettings | None = None, board: Board | None = None
-    ) -> None:
+    def __init__(self, fleet: Fleet, settings: ServerSettings, board: Board | None = None) -> None:
         self._fleet = fleet
-        self._settings = settings or ServerSettings()
+        self._settings = settings
         self._board = board = board or Board()
         self.observer = Observer(board, fleet.engines)
         self._publisher = Publisher(fleet, self.observer.ledger, Ledger(board.live[board.worker]))
@@ -34,12 +32,12 @@ class Metrics:
 
     def add_to(self, app: web.Application) -> None:
         for path in ("/metrics", "/metrics/"):
-            app.router.add_get(path, self.scrape)
+            app.router.add_get(path, self._scrape)
         app.on_response_prepare.append(self._count_response)
         if self._board.workers > 1:
             app.cleanup_ctx.append(self._publishing)
 
-    async def scrape(self, request: web.Request) -> web.Response:
+    async def _scrape(self, request: web.Request) -> web.Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         nodes = await self._fleet.nodes()
         self._publisher.publish()
