@@ -56,10 +56,6 @@ class Generation:
         self._silent_ids = frozenset() if job.shows_stop and not job.grammar else self._stop_ids
         self._with_tokens = request.sampling.logprobs is not None or job.returns_ids
         self._detokenizer = Detokenizer(vocabulary, hidden=job.hidden_ids)
-        if job.grammar:
-            self._detokenizer.take_tokens_as_they_are()
-        else:
-            self._detokenizer.continue_from(request.prompt)
         stops = job.stop_strings
         self._scanner = StopScanner(stops, keep_match=job.shows_stop) if stops else None
         self._splitter = Splitter(job.new_parser(), job.shows_reasoning) if job.new_parser else None
@@ -100,6 +96,9 @@ class Generation:
         if grammar := self.job.grammar:
             stop_ids = self.request.stop_ids
             self._guide = grammar.guide(self._ticket, self._prompt_tokens, stop_ids, owner.fail)
+            self._detokenizer.take_tokens_as_they_are()
+        else:
+            self._detokenizer.continue_from(self.request.prompt)
 
     def end(self, *, failed: bool = False) -> None:
         """Cancels the request if it still runs. It may be called at any time, and again."""

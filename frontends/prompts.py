@@ -54,7 +54,8 @@ class PromptBuilder:
         if isinstance(template, str):
             remedy = "Use /v1/completions, or start the server with --chat-template."
             raise bad_field("messages", f"cannot be used: {template}. {remedy}")
-        variables = _variables(template, fields) | {"tools": plan.template_tools}
+        reasons = self.dialect.habits.reasoning_tags is not None
+        variables = _variables(template, fields, reasons) | {"tools": plan.template_tools}
         messages = template_messages(fields.messages, developer_role=template.knows_developer_role)
         render = template.render_open if fields.continue_final_message else template.render
         return render(plan.conversation(messages), variables)
@@ -120,7 +121,7 @@ def _cut(prompt: TextOrIds, keep: int, side: str) -> TextOrIds:
     return prompt[-keep:] if side == "left" else prompt[:keep]
 
 
-def _variables(template: ChatTemplate, fields: ConversationFields) -> dict[str, Any]:
+def _variables(template: ChatTemplate, fields: ConversationFields, reasons: bool) -> dict[str, Any]:
     if fields.continue_final_message and fields.add_generation_prompt:
         raise bad_field("continue_final_message", "needs `add_generation_prompt` to be false.")
     template.check_variables(fields.chat_template_kwargs)
@@ -128,19 +129,23 @@ def _variables(template: ChatTemplate, fields: ConversationFields) -> dict[str, 
         raise _not_read("documents")
     opens_a_turn = fields.add_generation_prompt is not False and not fields.continue_final_message
     return {
-        **_effort_variables(template, fields.reasoning_effort),
+        **_effort_variables(template, fields.reasoning_effort, reasons),
         **fields.chat_template_kwargs,
         "documents": fields.documents or None,
         "add_generation_prompt": opens_a_turn,
     }
 
 
-def _effort_variables(template: ChatTemplate, effort: str | None) -> Mapping[str, Any]:
+def _effort_variables(
+    template: ChatTemplate, effort: str | None, reasons: bool
+) -> Mapping[str, Any]:
     if effort is None:
         return {}
     variables = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
     if any(map(template.mentions, variables)):
         return variables
+    if effort == "none" and not reasons:
+        return {}
     raise _not_read("reasoning_effort")
 
 

@@ -26,6 +26,7 @@ _IN_BOTH: NeutralValues = {
     "logprob_token_ids": (),
     "priority": (0,),
     "kv_transfer_params": ({},),
+    "ec_transfer_params": ({},),
     "vllm_xargs": ({},),
 }
 
@@ -55,6 +56,8 @@ def refuse_unsupported(present: Mapping[str, Any], unsupported: NeutralValues) -
         neutral = unsupported.get(name)
         if neutral is None or value in neutral:
             continue
+        if name == "best_of" and value == present.get("n"):
+            continue  # every choice is returned, so none is picked
         remedy = f" or set it to {json.dumps(neutral[0])}" if neutral else ""
         raise bad_field(
             name, f"is not supported: leave it out{remedy}.", code="unsupported_parameter"

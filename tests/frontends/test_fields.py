@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hostless.frontends import unsupported
 from hostless.frontends.api_error import ApiError
-from hostless.frontends.fields import ChatFields, CompletionFields, Message
+from hostless.frontends.fields import ChatFields, CompletionFields, ConversationFields, Message
 from hostless.frontends.jobs import JobBuilder
 from hostless.frontends.json_body import parse_body
 from hostless.ringbuf.records import MAX_LOGIT_BIASES, MAX_STOP_IDS, MAX_TOP_LOGPROBS, Sampling
@@ -77,12 +77,13 @@ BAD_VALUES = {
     "stream": ["yes"],
     "stream_options": [True],
     "cache_salt": [1, "x" * 1025],
-    "n": [2, 0],
+    "n": [129, 0, 1.5],
     "best_of": [2],
-    "response_format": [{"type": "json_object"}, {"type": "json_schema", "json_schema": {}}],
-    "guided_regex": ["a+"],
-    "skip_special_tokens": [False],
-    "truncate_prompt_tokens": [5],
+    "skip_special_tokens": ["no"],
+    "truncate_prompt_tokens": [0, -2, 2**64],
+    "truncation_side": ["middle"],
+    "prompt_logprobs": [1],
+    "bad_words": [["a"]],
 }
 
 
@@ -104,7 +105,6 @@ def test_a_bad_value_is_refused_by_name(jobs, route, name):
         (chat, {"messages": [{"role": "user"}]}, "messages[0].content"),
         (chat, {"messages": [USER | {"content": [IMAGE]}]}, "messages[0].content[0].type"),
         (chat, {"messages": [USER | {"content": [{}]}]}, "messages[0].content[0].text"),
-        (chat, {"tools": [TOOL]}, "tools"),
         (chat, {"tool_choice": "required"}, "tool_choice"),
         (chat, {"top_logprobs": 2}, "top_logprobs"),
         (chat, {"logprobs": True, "top_logprobs": MAX_TOP_LOGPROBS + 1}, "top_logprobs"),
@@ -112,7 +112,10 @@ def test_a_bad_value_is_refused_by_name(jobs, route, name):
         (complete, {"prompt": None}, "prompt"),
         (complete, {"prompt": []}, "prompt"),
         (complete, {"prompt": [[]]}, "prompt"),
-        (complete, {"prompt": ["a", "b"]}, "prompt"),
+        (complete, {"prompt": [[1], []]}, "prompt[1]"),
+        (complete, {"prompt": ["a", [1, VOCAB]]}, "prompt[1]"),
+        (complete, {"prompt": ["a"] * 17, "n": 128}, "prompt"),
+        (complete, {"prompt": [[1] * 400] * 8, "n": 128, "echo": True}, "prompt"),
         (complete, {"prompt": [1, "b"]}, "prompt"),
         (complete, {"prompt": [1, VOCAB]}, "prompt"),
         (complete, {"prompt": [[-1]]}, "prompt"),
@@ -134,7 +137,9 @@ def test_a_bad_field_of_one_route_is_refused_by_name(jobs, route, fields, param)
 )
 def test_nulls_neutral_values_and_harmless_fields_change_nothing(jobs, route, shape, refused):
     plain = route(jobs, seed=1)
-    optional = {*shape.__struct_fields__, *refused} - {"messages", "prompt", "seed"}
+    optional = {*shape.__struct_fields__, *ConversationFields.__struct_fields__, *refused}
+    optional |= {"tools", "tool_choice", "parallel_tool_calls", "response_format", "guided_json"}
+    optional -= {"messages", "prompt", "seed"}
     assert route(jobs, seed=1, **dict.fromkeys(optional)) == plain
     for name, values in refused.items():
         for value in values:
@@ -230,7 +235,9 @@ values = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner),
     max_leaves=4,
 )
-names = st.sampled_from(sorted({*ChatFields.__struct_fields__, "prompt", "echo", "n", "tools"}))
+names = st.sampled_from(
+    sorted({*ChatFields.__struct_fields__, "prompt", "echo", "messages", "tools"})
+)
 
 
 @settings(derandomize=True, deadline=None, max_examples=400, database=None)

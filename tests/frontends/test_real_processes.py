@@ -78,6 +78,31 @@ def test_a_seeded_chat_is_the_same_plain_and_streamed(client):
     assert other.choices[0].message.content != plain.choices[0].message.content
 
 
+def test_seeded_choices_differ_and_are_the_same_plain_and_streamed(client):
+    fields = {"seed": 1, "max_tokens": 12, "extra_body": ENDLESS}
+    plain = client.say(n=3, **fields)
+    with client.chat.completions.stream(
+        model=client.model, messages=HELLO, n=3, **fields
+    ) as stream:
+        streamed = stream.until_done().current_completion_snapshot
+    texts = [choice.message.content for choice in plain.choices]
+    assert [choice.message.content for choice in streamed.choices] == texts
+    assert (len(set(texts)), plain.usage.completion_tokens) == (3, 36)
+    assert client.say(**fields).choices[0].message.content == texts[0]
+
+
+def test_a_list_of_prompts_is_answered_and_scored_as_each_would_be_alone(client, lenient_client):
+    prompts = ["Hello", "Good day to you"]
+    together = client.complete(prompts, seed=1)
+    assert [c.text for c in together.choices] == [
+        client.complete(prompt, seed=1).choices[0].text for prompt in prompts
+    ]
+    ids, fields = [[40, 41, 42], [50, 51]], {"echo": True, "logprobs": 2, "max_tokens": 0}
+    alone = [lenient_client.complete(prompt, **fields).choices[0].logprobs for prompt in ids]
+    scored = lenient_client.complete(ids, n=2, **fields)
+    assert [choice.logprobs for choice in scored.choices] == [alone[0]] * 2 + [alone[1]] * 2
+
+
 def test_a_model_can_be_retrieved(client):
     assert client.models.retrieve(client.model).id == client.model
 
