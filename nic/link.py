@@ -14,6 +14,7 @@ from ..ringbuf.dispatcher import Listener
 from ..ringbuf.encoding import BlockNamer
 from ..ringbuf.progress import Progress
 from ..ringbuf.records import Request
+from ..ringbuf.ring_use import RingUse
 from ..ringbuf.status import Status
 from . import verbs
 from .address import Address
@@ -132,6 +133,10 @@ class EngineLink:
     def usage(self) -> dict[str, Usage]:
         """For each fabric, over all connections so far."""
         return totals([self._past_usage, *map(usage_of, self._sessions)])
+
+    def ring_use(self) -> list[RingUse]:
+        """For each connection that is open."""
+        return [session.ring_use() for session in self._sessions if not session.ended]
 
     async def close(self) -> None:
         for session in self._sessions:

@@ -11,6 +11,7 @@ from ..ringbuf.encoding import BlockNamer
 from ..ringbuf.mask import Mask
 from ..ringbuf.progress import Progress
 from ..ringbuf.records import Request
+from ..ringbuf.ring_use import RingUse
 from ..ringbuf.status import Status
 from .connection import Connection
 
@@ -64,6 +65,9 @@ class Session:
 
     def traffic(self) -> Traffic:
         return self._channel.traffic()
+
+    def ring_use(self) -> RingUse:
+        return self._dispatcher.use()
 
     def retire(self) -> None:
         """Another session has taken its place. It ends quietly once its requests have."""

@@ -12,6 +12,7 @@ from .encoding import FAILURES, BlockNamer, EncodedRequest, Handle, cancel_recor
 from .flight import Flight, Listener, tell_final
 from .progress import Progress
 from .records import End, Final, Request, Token
+from .ring_use import RingUse
 
 __all__ = ["Dispatcher", "Flight", "Listener", "tell_final"]
 
@@ -40,6 +41,13 @@ class Dispatcher:
     @property
     def idle(self) -> bool:
         return not (self._backlog or self._on_device)
+
+    def use(self) -> RingUse:
+        shape = self._channel.shape
+        pages = shape.page_credits - self._free_pages
+        return RingUse(
+            len(self._on_device), shape.request_credits, pages, shape.page_credits, self.backlog
+        )
 
     def submit(
         self,

@@ -55,7 +55,9 @@ class Journey:
 
     engine: Address  # that answers, as far as is known
 
-    def __init__(self, ways: Ways, request: Request, listener: Listener) -> None:
+    def __init__(
+        self, ways: Ways, request: Request, listener: Listener, beside: Address | None = None
+    ) -> None:
         """Raises LinkDown or QueueFull, and never calls the listener."""
         self._ways = ways
         self._request = request
@@ -74,7 +76,7 @@ class Journey:
         self._prefill: PrefillLeg | None = None
         self._ticket: Ticket | None = None
 
-        route = self._find_route(with_prefill=True)
+        route = self._find_route(with_prefill=True, beside=beside)
         if route.needs_fetch or route.prefill is not None:
             self._begin(self._travel(route))
         else:
@@ -155,9 +157,11 @@ class Journey:
             self._ways.tally.disaggregated_requests += 1
         self._send(source)
 
-    def _find_route(self, *, with_prefill: bool) -> "Route":
+    def _find_route(self, *, with_prefill: bool, beside: Address | None = None) -> "Route":
         ways, request, generated = self._ways, self._request, self._progress.generated
         usable = ways.roster.usable(request, self._spurned, with_prefill=with_prefill)
+        if beside is not None:
+            usable = [at for at in usable if ways.roster.members[at].address == beside] or usable
         if self._names_cover != len(generated):
             tenant = ways.namer.tenant(request.tenant)
             self._names = ways.namer.blocks(tenant, given_tokens(request, generated))
