@@ -92,6 +92,8 @@ class SchedulerView:
     sampling: Pointer
     stop_id_count: Pointer
     bias_count: Pointer
+    mask: Pointer  # two words each: the address of its mask slot, or 0
+    mask_owner: Pointer
     seat_tokens: Table
     blocks: Table
     stop_ids: Table

@@ -1,7 +1,7 @@
 """Describes one step's work, and spells it out in the words that the scheduler would write."""
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, takewhile
 
@@ -9,9 +9,10 @@ import numpy as np
 from msgspec.structs import asdict
 from numpy.typing import NDArray
 
-from ..._native import ffi
+from ..._native import ffi, lib
 from ...gpu_runtime.capacity import blocks_for
 from ...kernels.step import Bucket
+from ...ringbuf.mask import mask_bytes
 from ...ringbuf.records import (
     BLOCK_TOKENS,
     MAX_LOGIT_BIASES,
@@ -26,9 +27,25 @@ SPARE_SEATS = SPARE_BLOCKS = 2
 LOGPROB_WORDS = ffi.sizeof("HlLogprob") // 4
 BIAS_WORDS = ffi.sizeof("HlBias") // 4
 SAMPLING_WORDS = ffi.sizeof("HlSampling") // 4
+MASK_OWNER = 0x9ABCDEF0  # negative as a signed word
 GREEDY = Sampling(seed=0, temperature=0.0)
 
 Words = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class MaskSlot:
+    """What a frontend has written for a run's next token."""
+
+    allowed: Collection[int]  # may include the bits that follow the vocabulary's
+    tag_error: int = 0  # the bits in which its tag differs from the right one
+
+    def words(self, position: int, vocab_size: int) -> Words:
+        flags = np.zeros(8 * mask_bytes(vocab_size), bool)
+        flags[list(self.allowed)] = True
+        tag = (MASK_OWNER << 32 | position) ^ self.tag_error
+        head = tag.to_bytes(lib.HL_MASK_ALIGNMENT, "little")
+        return np.frombuffer(head + np.packbits(flags, bitorder="little").tobytes(), np.int32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +61,7 @@ class Run:
     sampling: Sampling = GREEDY
     stop_ids: Sequence[int] = ()
     biases: Mapping[int, float] = field(default_factory=dict)
+    mask: MaskSlot | None = None
 
 
 class Batch:
@@ -79,7 +97,7 @@ class Batch:
         tokens = next(4**n for n in range(2, 16) if 4**n >= self.tokens)
         return Bucket(tokens, tokens, tokens, decode_only=self.decodes == len(self.runs))
 
-    def words(self, bucket: Bucket) -> dict[str, Words]:
+    def words(self, bucket: Bucket, mask_addresses: Sequence[int] = ()) -> dict[str, Words]:
         """Each field of a SchedulerView. A table has two dimensions."""
         runs = self.runs
         places = [(run, p) for run in runs for p in range(run.start, run.start + run.count)]
@@ -104,10 +122,10 @@ class Batch:
             "row_seat": _padded([seat for _, seat in rows], bucket.logit_rows),
             "chosen": _padded([], bucket.logit_rows * LOGPROB_WORDS),
             "alternatives": np.full((bucket.logit_rows, top_words), UNWRITTEN, np.int32),
-            **self._seat_words(),
+            **self._seat_words(mask_addresses or [0] * len(runs)),
         }
 
-    def _seat_words(self) -> dict[str, Words]:
+    def _seat_words(self, mask_addresses: Sequence[int]) -> dict[str, Words]:
         def table(width: int, rows: Iterable[Sequence[int]]) -> Words:
             words = np.full((len(self.runs) + SPARE_SEATS, width), UNWRITTEN, np.int32)
             for seat, row in zip(self.seats, rows, strict=True):
@@ -124,6 +142,8 @@ class Batch:
             "sampling": table(SAMPLING_WORDS, map(_sampling_words, runs)).ravel(),
             "stop_id_count": column(len(run.stop_ids) for run in runs),
             "bias_count": column(len(run.biases) for run in runs),
+            "mask": table(2, (_struct_words("uint64_t[]", [at]) for at in mask_addresses)).ravel(),
+            "mask_owner": column(MASK_OWNER - 2**32 for _ in runs),
             "seat_tokens": table(self.max_length, (run.tokens for run in runs)),
             "blocks": table(blocks_for(self.max_length), (run.blocks for run in runs)),
             "stop_ids": table(MAX_STOP_IDS, (run.stop_ids for run in runs)),

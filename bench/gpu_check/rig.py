@@ -28,7 +28,7 @@ from ...kernels.step import (
     row_stride,
 )
 from ...ringbuf.records import BLOCK_TOKENS
-from .batch import Batch
+from .batch import Batch, Run
 
 TORCH_TYPES = {
     "bf16": torch.bfloat16,
@@ -188,11 +188,20 @@ class Rig:
 
     def _scheduler(self, bucket: Bucket) -> SchedulerView:
         view: dict[str, Any] = {}
-        for name, words in self.batch.words(bucket).items():
+        masks = [self._place_mask(run) for run in self.batch.runs]
+        for name, words in self.batch.words(bucket, masks).items():
             pointer = self.allocate("i32", words.size)
             self.gpu.upload(pointer.address, words)
             view[name] = Table(pointer, words.shape[1]) if words.ndim == 2 else pointer
         return SchedulerView(**view)
+
+    def _place_mask(self, run: Run) -> int:
+        if run.mask is None:
+            return 0
+        words = run.mask.words(len(run.tokens), self.batch.vocab_size)
+        address = self.allocate("i32", words.size).address
+        self.gpu.upload(address, words)
+        return address
 
 
 def _padded(values: torch.Tensor, fill: float) -> torch.Tensor:

@@ -8,6 +8,7 @@ import triton.language as tl
 from . import layout
 from .adjustments import add_biases, is_penalised, penalise
 from .logprobs import first_at, list_likeliest, log_sum_exp, merge_alternatives, slice_list
+from .masks import apply_mask, has_mask
 from .plan import (
     alternative_count,
     choose_way,
@@ -36,7 +37,7 @@ def survey(
     rows, logits, stride, vocab, plans, summaries, adjusted,
     lists, width, row_token, row_seat, positions, prompt_tokens, lengths, samplings,
     seat_tokens, token_stride, stop_id_counts, seat_stop_ids, stop_stride,
-    bias_counts, seat_biases, bias_stride,
+    bias_counts, seat_biases, bias_stride, masks, mask_owners,
     SLICE: tl.constexpr, SLICES: tl.constexpr,
 ):  # fmt: skip
     """Summarises each slice before and after its adjustments, and writes the row's plan."""
@@ -59,7 +60,8 @@ def survey(
         tl.uint32
     )
     banned = tl.where(too_early, tl.load(stop_id_counts + seat), 0)
-    is_adjusted = (way != layout.GIVEN) & ((biases | seen | banned) != 0)
+    mask = tl.load(masks + seat)
+    is_adjusted = (way != layout.GIVEN) & (((biases | seen | banned) != 0) | (mask != 0))
     if index == 0:
         plan = plans + row * layout.PLAN_WORDS
         write_plan(plan, sampling, way, is_adjusted, tokens, position, vocab)
@@ -74,6 +76,7 @@ def survey(
         store_field(summary, layout.RAW_MASS, tl.sum(tl.exp(raw - raw_peak)), SLICES)
         list_likeliest(slice_list(lists, index), wanted, values, ids, 0.0, layout.ABSENT)
 
+    missed = False
     if is_adjusted:
         own = row_scratch(adjusted, SLICE) + start
         marks = own.to(tl.pointer_type(tl.int32))
@@ -86,11 +89,15 @@ def survey(
             values = penalise(
                 values, marks, start, sampling, tokens, seen, prompt, stop_ids, banned, SLICE
             )
+        if mask != 0:
+            missed = ~has_mask(mask, tl.load(mask_owners + seat), position)
+            if not missed:
+                values = apply_mask(values, marks, start, mask, vocab, SLICE)
         tl.store(own + tl.arange(0, SLICE), values)
 
     peak = raw_peak
     if is_adjusted | (start + SLICE > vocab):
-        peak = tl.max(values)
+        peak = tl.where(missed, layout.MISSED_PEAK, tl.max(values))
     store_field(summary, layout.PEAK, peak, SLICES)
     if way >= layout.PLAIN:
         store_field(summary, layout.MASS, tl.sum(tl.exp2((values - peak) * scale)), SLICES)
@@ -138,12 +145,16 @@ def choose(
         return
     final = final_logits(plan, logits, stride, adjusted, SLICE)
     peaks = load_field(summary, layout.PEAK, layout.ABSENT, SLICES)
-    if not is_finite(summary, SLICES):
-        tl.store(chosen + 2 * row, layout.NOT_FINITE, index == 0)
+    peak = tl.max(peaks)
+    # The tag may have come between two slices' looks at it. Then the whole row has missed it.
+    failure = tl.where(peak == layout.MISSED_PEAK, layout.MASK_MISSED, 0)
+    failure = tl.where(peak == layout.ABSENT, layout.MASK_EMPTY, failure)
+    failure = tl.where(is_finite(summary, SLICES), failure, layout.NOT_FINITE)
+    if failure != 0:
+        tl.store(chosen + 2 * row, failure, index == 0)
         tl.store(chosen + 2 * row + 1, 0, index == 0)
         return
 
-    peak = tl.max(peaks)
     token = tl.load(plan + layout.GIVEN_TOKEN)
     if way == layout.GREEDY:
         best = first_at(peaks, peak, tl.arange(0, SLICES))

@@ -49,6 +49,8 @@ def sample(op: Sample, step: Step) -> list[Launch]:
             "bias_counts": scheduler.bias_count,
             "seat_biases": scheduler.biases.first,
             "bias_stride": scheduler.biases.stride,
+            "masks": scheduler.mask._replace(element="i64"),
+            "mask_owners": scheduler.mask_owner,
         },
         "tally": {
             "lists": lists,

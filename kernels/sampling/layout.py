@@ -12,13 +12,17 @@ SAMPLING_WORDS = 12
 MAX_STOP_IDS = 256
 MAX_BIASES = 1024
 MAX_ALTERNATIVES = 20
-NOT_FINITE = -1  # kNotFinite of csrc/scheduler/batch.h
+MASK_BITS_OFFSET = 64  # in bytes
+# In place of a token, as in csrc/scheduler/batch.h.
+NOT_FINITE, MASK_MISSED, MASK_EMPTY = -1, -2, -3
 
 # Logits are held within this, and a model's logit beyond it counts as not finite.
 LARGEST_LOGIT = 1e30
 BANNED = -2 * LARGEST_LOGIT
 # Stands in where there is no token. Unlike minus infinity, it makes no NaN when subtracted.
 ABSENT = -4 * LARGEST_LOGIT
+# The peak of a slice that missed its mask, and so of its row.
+MISSED_PEAK = 4 * LARGEST_LOGIT
 
 # A row's plan: its request's parameters, made safe, where one load reaches them.
 PLAN_WORDS = 16

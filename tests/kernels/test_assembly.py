@@ -1,5 +1,6 @@
 """Every kernel of Llama-3-8B, in every bucket, as it is assembled for real chips."""
 
+import re
 from itertools import chain
 
 import pytest
@@ -41,6 +42,12 @@ def products(binaries):
 def test_every_family_assembles_for_the_chip(chip, binaries):
     assert {kernel.function.partition(".")[0] for kernel in binaries} == FAMILIES
     assert all(TARGETS[chip.capability] in binary.ptx for binary in binaries.values())
+
+
+def test_a_mask_is_read_past_the_cache_and_never_written(binaries):
+    (survey,) = {binary.ptx for binary in binaries.values() if binary.name.startswith("survey")}
+    assert re.findall(r"\b\w+\.[\w.]*\bsys\b[\w.]*", survey) == ["ld.global.sys.acquire.b64"]
+    assert "ld.volatile.global" in survey
 
 
 def test_no_kernel_spills_registers(binaries):

@@ -17,6 +17,7 @@ def test_layout_is_that_of_the_wire():
     assert (seed, seed + 1) == (layout.SEED_LOW, layout.SEED_HIGH)
     assert {name: getattr(layout, name) for name in words} == words
     assert ffi.sizeof("HlSampling") == 4 * layout.SAMPLING_WORDS
+    assert layout.MASK_BITS_OFFSET == lib.HL_MASK_ALIGNMENT
     assert layout.MAX_STOP_IDS == lib.HL_MAX_STOP_IDS
     assert layout.MAX_BIASES == lib.HL_MAX_LOGIT_BIASES
     assert layout.MAX_ALTERNATIVES == lib.HL_MAX_TOP_LOGPROBS <= layout.ALTERNATIVE_ROOM

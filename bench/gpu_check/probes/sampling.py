@@ -11,10 +11,10 @@ from ....kernels.operations import Buffer, Rows, Sample
 from ....kernels.sampling.launches import sample
 from ....kernels.step import Bucket
 from ....ringbuf.records import MAX_TOP_LOGPROBS
-from ..batch import LOGPROB_WORDS, UNWRITTEN, Batch, Run
+from ..batch import LOGPROB_WORDS, UNWRITTEN, Batch, MaskSlot, Run
 from ..rig import Mismatch, Rig, compare
-from . import sampling_rows
-from .sampling_reference import check_row
+from . import masked_rows, sampling_rows
+from .sampling_reference import MASK_MISSED, check_row
 from .sampling_rows import Row, RowMaker
 
 VOCAB, WIDTH = 1021, 1290  # the last slices have no tokens
@@ -80,6 +80,22 @@ def _repeated_biases(gpu: Gpu) -> float:
         return compare(_answers(rig)[0, 0, :1], torch.tensor([300]), 0)
 
 
+def _tag_between_slices(gpu: Gpu) -> float:
+    """Only the first slice looks before the tag comes. Its launch runs last, to the same effect."""
+    op = Sample(Buffer("logits", WIDTH, Rows.LOGITS))
+    late, logits = masked_rows.masked(RowMaker(VOCAB, WIDTH).row(top_k=9), range(VOCAB), 1)
+    timely = replace(late, mask=MaskSlot(range(VOCAB)))
+    with (
+        Rig(gpu, Batch([timely], vocab_size=VOCAB, max_length=MAX_LENGTH)) as rig,
+        Rig(gpu, Batch([late], vocab_size=VOCAB, max_length=MAX_LENGTH)) as before,
+    ):
+        rig.put(op.logits, logits)
+        survey, *rest = sample(op, rig.step)
+        early = sample(op, replace(before.step, memory=rig))[0]
+        rig.run([survey, replace(early, grid=(1, 1, 1)), *rest])
+        return compare(_answers(rig)[0, 0, :1], torch.tensor([MASK_MISSED]), 0)
+
+
 def _case(
     gpu: Gpu,
     steps: Iterable[Callable[[RowMaker], Iterable[Row]]],
@@ -102,6 +118,10 @@ CASES: dict[str, Callable[[Gpu], float]] = {
     "truncation": partial(_case, steps=[sampling_rows.truncation]),
     "ties": partial(_case, steps=[sampling_rows.ties]),
     "all rules together": partial(_case, steps=[sampling_rows.together]),
+    "masks": partial(_case, steps=[masked_rows.with_every_rule]),
+    "masks against biases and min_tokens": partial(_case, steps=[masked_rows.extremes]),
+    "late and empty masks": partial(_case, steps=[masked_rows.late_or_empty]),
+    "a tag that only some slices saw": _tag_between_slices,
     "logits that are not finite": partial(_case, steps=[sampling_rows.not_finite]),
     "parameters that make no sense": partial(_case, steps=[sampling_rows.nonsense]),
     "no rows": partial(_case, steps=[lambda _: []]),
@@ -110,5 +130,10 @@ CASES: dict[str, Callable[[Gpu], float]] = {
         steps=[sampling_rows.together, sampling_rows.typical, lambda _: [], sampling_rows.together],
     ),
     "fewer tokens than alternatives": partial(_case, steps=[sampling_rows.few_tokens], vocab=11),
-    "128,256 tokens": partial(_case, steps=[sampling_rows.typical], vocab=128_256, width=128_256),
+    "128,256 tokens": partial(
+        _case,
+        steps=[lambda make: [*sampling_rows.typical(make), *masked_rows.typical(make)]],
+        vocab=128_256,
+        width=128_256,
+    ),
 }

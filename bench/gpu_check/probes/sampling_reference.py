@@ -12,7 +12,7 @@ from msgspec import structs
 from ..batch import Run
 from ..rig import Mismatch, compare
 
-NOT_FINITE = -1
+NOT_FINITE, MASK_MISSED, MASK_EMPTY = -1, -2, -3
 LARGEST_LOGIT = 1e30
 LEAST_TEMPERATURE, MOST_TEMPERATURE = 1e-5, 1e20
 SHARE_TOLERANCE = 4e-6  # of the whole mass, which the kernels sum in float32
@@ -42,6 +42,11 @@ def check_row(
     if not (logits.abs() <= LARGEST_LOGIT).all():
         _expect("token", tokens[0], NOT_FINITE)
         return 0.0
+    if run.mask and position == len(run.tokens):
+        empty = all(token >= vocab for token in run.mask.allowed)
+        if run.mask.tag_error or empty:
+            _expect("token", tokens[0], MASK_MISSED if run.mask.tag_error else MASK_EMPTY)
+            return 0.0
     if not 0 <= tokens[0] < vocab:
         raise Mismatch(f"token {tokens[0]} is out of range")
 
@@ -79,6 +84,10 @@ def adjust(run: Run, logits: torch.Tensor) -> torch.Tensor:
 
     if len(generated) < sampling.min_tokens:
         logits[list(run.stop_ids)] = -2 * LARGEST_LOGIT
+    if run.mask:
+        banned = torch.ones(len(logits), dtype=torch.bool)
+        banned[[token for token in run.mask.allowed if token < len(logits)]] = False
+        logits[banned] = -math.inf
     return logits
 
 
