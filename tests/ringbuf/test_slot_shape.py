@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from hostless.kvfabric.block_names import BlockNames
@@ -23,3 +24,20 @@ def test_the_credits_cover_every_seat_and_the_largest_request(seats, max_length)
     assert shape.page_credits >= EncodedRequest(largest, NAMER).pages
     assert shape.request_credits >= 2 * seats
     assert shape.command_ring_bytes.bit_count() == shape.event_ring_bytes.bit_count() == 1
+
+
+@pytest.mark.parametrize(("vocab_size", "mask_slots"), [(320, 512), (49_152, 253), (151_936, 82)])
+def test_mask_slots_keep_a_slot_within_one_page_of_a_gpu(vocab_size, mask_slots):
+    shape = SlotShape.for_engine(seats=256, logit_rows=256, max_length=1, vocab_size=vocab_size)
+    assert (shape.mask_slots, shape.mask_bytes) == (mask_slots, vocab_size // 8)
+    assert shape.slot_bytes <= 2 * 2**20
+
+
+def test_a_shape_passes_to_and_from_a_release_without_masks():
+    earlier = msgspec.defstruct(
+        "Earlier", [(name, int) for name in SlotShape.__struct_fields__[:4]]
+    )
+    sizes = {"seats": 4, "logit_rows": 4, "max_length": 1}
+    sent = msgspec.msgpack.encode(SlotShape.for_engine(**sizes, vocab_size=320))
+    returned = msgspec.msgpack.encode(msgspec.msgpack.decode(sent, type=earlier))
+    assert msgspec.msgpack.decode(returned, type=SlotShape) == SlotShape.for_engine(**sizes)

@@ -1,9 +1,11 @@
 """Masked requests, under a stand-in for a grammar."""
 
+import asyncio
+
 import numpy as np
 
 from hostless.ringbuf.mask import mask_bytes
-from support.links import Reply
+from support.links import Reply, connected
 
 
 def bits_of(allowed, vocab_size):
@@ -40,3 +42,14 @@ class Guided(Reply):
     def _follow_rule(self, position):
         if (allowed := self.rule(position)) is not None:
             self.write(position, allowed)
+
+
+def guide(engine, rule, *requests, **fabric_options):
+    """Submits them all at once, and returns their replies."""
+
+    async def run():
+        async with connected(engine.address, **fabric_options) as link:
+            replies = [Guided(link, each, rule) for each in requests]
+            return [await reply for reply in replies]
+
+    return asyncio.run(run())

@@ -16,6 +16,7 @@ from hostless.ringbuf.dispatcher import Dispatcher
 from hostless.ringbuf.records import End
 from support.clusters import prompt_of
 from support.links import KEY, PATIENCE, Reply, all_free, request, until
+from support.masks import Guided, scattered
 from support.processes import frozen
 
 pytestmark = pytest.mark.slow
@@ -87,6 +88,25 @@ def test_a_loss_after_any_event_changes_nothing(engines, cuts, ending, score_pro
             assert (cuts, fleet.tally.failovers) == ([], len(whole.tokens))
 
     asyncio.run(run(wanted))
+
+
+def test_masks_follow_a_request_past_its_prefill_engine_and_a_loss_after_any_token(engines, cuts):
+    wanted = request(prompt_of(600, 30), 4, temperature=1.0, logprobs=0, masked=True)
+
+    async def run():
+        async with opened(engines[:3]) as fleet:
+            vocab_size = fleet.limits().vocab_size
+            rule = scattered(vocab_size)
+            whole = await Guided(fleet, wanted, rule, vocab_size)
+            assert (len(whole.ids), fleet.tally.disaggregated_requests) == (4, 1)
+            assert whole.obeys(rule)
+        async with opened(engines[1:3]) as fleet:
+            for cut in range(4):
+                cuts.append(cut)
+                assert (await Guided(fleet, wanted, rule, vocab_size)).outputs == whole.outputs
+            assert fleet.tally.failovers == 4
+
+    asyncio.run(run())
 
 
 def test_a_request_that_keeps_losing_engines_is_kept_from_the_rest(engines, cuts):
