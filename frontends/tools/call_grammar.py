@@ -2,14 +2,16 @@
 
 import re
 
+from ..api_error import bad_field
 from ..grammar.spec import GrammarSpec
 from .calls import CALL_KEYS
 from .habits import Habits
 from .offer import Function, Offer
 
 _ANY = "(?s:.*)"
-_NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
-_BARE_CALL = rf'[ \t\r\n]*\{{[ \t\r\n]*"({"|".join(CALL_KEYS)})"'
+_NO_ARGUMENTS = {"properties": {}, "additionalProperties": False}
+_SPACES = r"[ \t\r\n]*"
+_BARE_CALL = rf'{_SPACES}\{{{_SPACES}"({"|".join(CALL_KEYS)})"'
 
 
 def needs_grammar(offer: Offer, answer: GrammarSpec | None) -> bool:
@@ -19,7 +21,7 @@ def needs_grammar(offer: Offer, answer: GrammarSpec | None) -> bool:
 
 def call_grammar(habits: Habits, offer: Offer, answer: GrammarSpec | None) -> GrammarSpec:
     """Calls; or, unless one is required, `answer` or else free text that calls may follow."""
-    format, spell = habits.format, habits.spell
+    format, spell = habits.format if answer is None else habits.format.beside_json(), habits.spell
     parts, calls = {}, []
     for index, (path, function) in enumerate(offer.allowed.items()):
         parts[f"arguments{index}"] = _arguments(function, f"{path}.parameters", offer.required)
@@ -47,6 +49,8 @@ def _text_rules(habits: Habits) -> list[str]:
     text = f"/{_ANY}/ & ~/{_ANY}{re.escape(mark)}{_ANY}/"
     if habits.format.mark_is_optional:
         text += f" & ~/{_BARE_CALL}{_ANY}/"
+    if habits.reasoning_tags:  # or the lexer would take the reasoning for this text
+        text += f" & ~/{_SPACES}{re.escape(habits.reasoning_tags[0])}{_ANY}/"
     if mark in habits.special_ids:
         return [f"TEXT: {text}", f"text_and_mark: TEXT? {habits.spell(mark)}"]
     return [f"TEXT: {text}", f"text_and_mark[lazy]: TEXT {habits.spell(mark)}"]
@@ -55,5 +59,7 @@ def _text_rules(habits: Habits) -> list[str]:
 def _arguments(function: Function, param: str, required: bool) -> GrammarSpec:
     if not (function.strict or required):
         return GrammarSpec.json_object()
-    schema = {"type": "object", **function.parameters} if function.parameters else _NO_ARGUMENTS
+    schema = {"type": "object", **(function.parameters or _NO_ARGUMENTS)}
+    if schema["type"] != "object":
+        raise bad_field(param, 'must have the `type` "object", as arguments are one.')
     return GrammarSpec.json_schema(schema, param, lenient=not function.strict)

@@ -31,7 +31,7 @@ class CallReader:
         self._short_ids = short_ids
 
     def object(self, *, marked: bool = True) -> Step[None]:
-        """`{"name": …, "arguments": …}` in any order. With no mark, only a known name counts."""
+        """`{"name": …, "arguments": …}` in any order. Unmarked, it needs both and a known name."""
         cursor = self.cursor
         yield from cursor.spaces()
         yield from cursor.expect("{")
@@ -59,7 +59,7 @@ class CallReader:
             yield from cursor.accept("}")  # the call stands without it
         else:
             yield from cursor.expect("}")
-            if not name:
+            if not name or (not marked and seen.isdisjoint(ARGUMENT_KEYS)):
                 raise NotACall
             self._start(name)
             self._send_arguments(early_arguments or "{}")

@@ -32,6 +32,10 @@ class CallFormat(ABC):
     def calls_rule(self, more: str, spell: Spell) -> str:
         """Lark for what follows the mark. `more` is how often `call` may come again."""
 
+    def beside_json(self) -> "CallFormat":
+        """This format, for a grammar in which the reply may be JSON instead."""
+        return self
+
 
 class Hermes(CallFormat):
     """`<tool_call>{"name": "f", "arguments": {}}</tool_call>`, once for each call. Also Qwen's."""
@@ -79,6 +83,18 @@ class Llama(CallFormat):
 
     def calls_rule(self, more: str, spell: Spell) -> str:
         return f'call ("; " call){more}' if more else "call"
+
+    def beside_json(self) -> CallFormat:
+        return _LlamaBesideJson()
+
+
+class _LlamaBesideJson(Llama):
+    """The lexer never goes back, so a call must be cut into the same lexemes as the JSON."""
+
+    def call_rule(self, name: str, arguments: str, spell: Spell) -> str:
+        key, value, next_key = (lark_literal(f'"{word}"') for word in ("name", name, "parameters"))
+        # While the JSON is still possible, its white space takes these spaces.
+        return f'"{{" {key} ":" " "? {value} "," " "? {next_key} ":" " "? {arguments} "}}"'
 
 
 class Mistral(CallFormat):
