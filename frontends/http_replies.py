@@ -1,12 +1,14 @@
 """Reads a request's body from HTTP, and writes its reply there."""
 
 import asyncio
+from typing import Protocol
 
 import msgspec
 from aiohttp import web
 
 from .api_error import ApiError
-from .replies import Reply
+from .replies import Json
+from .run import Run
 from .text_workers import TextWorkers
 
 MAX_BODY_BYTES = 16 << 20
@@ -17,6 +19,19 @@ STREAM_HEADERS = {
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",  # or nginx holds the tokens back
 }
+
+
+class Sendable(Protocol):
+    """A route's reply. `replies.Reply` says what each member means."""
+
+    run: Run
+    behind: bool
+    done: bool
+
+    def whole(self) -> Json: ...
+    def is_long(self) -> bool: ...
+    def opening_events(self) -> bytes: ...
+    def events(self) -> bytes: ...
 
 
 async def read_body(request: web.Request) -> bytes:
@@ -32,7 +47,7 @@ async def read_body(request: web.Request) -> bytes:
         raise ApiError(408, f"The request body did not come within {BODY_SECONDS:g} s.") from None
 
 
-async def send_whole(request: web.Request, reply: Reply, workers: TextWorkers) -> web.Response:
+async def send_whole(request: web.Request, reply: Sendable, workers: TextWorkers) -> web.Response:
     def encoded() -> bytes:
         return msgspec.json.encode(reply.whole())
 
@@ -44,7 +59,7 @@ async def send_whole(request: web.Request, reply: Reply, workers: TextWorkers) -
     return response
 
 
-async def send_stream(request: web.Request, reply: Reply) -> web.StreamResponse:
+async def send_stream(request: web.Request, reply: Sendable) -> web.StreamResponse:
     run = reply.run
     response = web.StreamResponse(headers=STREAM_HEADERS | {ENGINE_HEADER: str(run.engine)})
     await response.prepare(request)

@@ -99,7 +99,7 @@ class Reply(ABC):
                 self.done = True
                 chunks.append(self._closing_events())
         events = b"".join(chunks)
-        return events if events.isascii() else _without_line_breaks(events)
+        return events if events.isascii() else without_line_breaks(events)
 
     def _chunks(self, generation: Generation, pieces: Sequence[Piece]) -> list[bytes]:
         if not self._is_plain:
@@ -194,7 +194,7 @@ def _event(value: Json) -> bytes:
     return b"data: %b\n\n" % _encode(value)
 
 
-def _without_line_breaks(data: bytes) -> bytes:
+def without_line_breaks(data: bytes) -> bytes:
     for raw, escaped in _LINE_BREAKS:
         data = data.replace(raw, escaped)
     return data

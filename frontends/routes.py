@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -14,6 +15,7 @@ from .http_replies import MAX_BODY_BYTES, read_body, send_stream, send_whole
 from .jobs import Job
 from .metrics.route import Metrics
 from .replies import CompletionReply, Reply
+from .responses.route import respond
 from .service import Service
 from .settings import ServerSettings
 from .workers.board import Board
@@ -32,6 +34,7 @@ class Routes:
         for slash in ("", "/"):
             app.router.add_post(f"/v1/chat/completions{slash}", self._chat)
             app.router.add_post(f"/v1/completions{slash}", self._completion)
+            app.router.add_post(f"/v1/responses{slash}", partial(respond, self.service))
             app.router.add_post(f"/tokenize{slash}", self._tokenize)
             app.router.add_post(f"/detokenize{slash}", self._detokenize)
             app.router.add_get(f"/v1/models{slash}", self._models)
