@@ -66,5 +66,5 @@ def _message(role: str, content: str) -> dict[str, str]:
 
 
 def _sendable(text: str) -> str:
-    """An argument that is not UTF-8 arrives with surrogates, which JSON cannot carry."""
-    return text.encode(errors="replace").decode()
+    """An argument's bytes that the locale lacks arrive as surrogates, which JSON cannot carry."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
