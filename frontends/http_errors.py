@@ -12,6 +12,11 @@ log = logging.getLogger(__name__)
 
 CLIENT_LEFT = 499  # nginx's status for it, which only logs and metrics ever see
 
+_ROUTES = (
+    "/v1/chat/completions, /v1/completions, /v1/responses, /v1/models, /tokenize, /detokenize, "
+    "/health and /metrics"
+)
+
 
 def json_response(value: object, status: int = 200) -> web.Response:
     body = msgspec.json.encode(value)
@@ -31,8 +36,7 @@ async def shape_errors(request: web.Request, handler: Handler) -> web.StreamResp
         response.headers["Allow"] = allowed
         return response
     except web.HTTPNotFound:
-        routes = "/v1/chat/completions, /v1/completions, /v1/models, /health and /metrics"
-        message = f"There is no route {quoted(request.path)}. The routes are {routes}."
+        message = f"There is no route {quoted(request.path)}. The routes are {_ROUTES}."
         return error_response(request, ApiError(404, message))
     except ConnectionError:
         return web.Response(status=CLIENT_LEFT)

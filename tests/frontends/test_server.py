@@ -123,3 +123,11 @@ def test_an_address_that_the_system_refuses_comes_with_a_remedy(monkeypatch, cod
     monkeypatch.setattr(listening, "_listen", refuse)
     with pytest.raises(HostlessError, match=remedy):
         bind("127.0.0.1", 80)
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /v1/completions HTTP/1.1\r\nHost: a"])
+def test_a_connection_whose_first_request_never_comes_is_closed(start_server, monkeypatch, sent):
+    monkeypatch.setattr(server_module, "IDLE_CONNECTION_SECONDS", 0.1)
+    with start_server().connect() as connection:
+        connection.sendall(sent)
+        assert connection.recv(1) == b""

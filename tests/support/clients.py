@@ -62,6 +62,7 @@ class Stream:
     def __init__(self, server, max_tokens=ENDLESS, **fields):
         body = _completion(max_tokens, stream=True, **fields)
         self._connection = _send(server, "/v1/completions", body)
+        self.port = self._connection.sock.getsockname()[1]
 
     def __enter__(self):
         self._response = self._connection.getresponse()
