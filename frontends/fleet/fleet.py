@@ -12,6 +12,7 @@ from ...nic.link import EngineLink, Ticket
 from ...nic.usage import Usage, totals
 from ...ringbuf.dispatcher import Listener
 from ...ringbuf.records import End, Request
+from ...ringbuf.ring_use import RingUse
 from .figures import NodeFigures, of_engine, of_watched
 from .journey import Journey, Tally, Ways
 from .roster import Roster
@@ -102,6 +103,10 @@ class Fleet:
     def usage(self) -> dict[str, Usage]:
         """For each fabric, over all connections to engines so far."""
         return totals(member.link.usage() for member in self._roster.members)
+
+    def rings(self) -> list[list[RingUse]]:
+        """For each of `engines`, its open connections."""
+        return [member.link.ring_use() for member in self._roster.members]
 
     async def nodes(self) -> list[NodeFigures]:
         """Freshly read."""

@@ -25,6 +25,8 @@ class Publisher:
             self._count(("fabric_bytes", fabric, "write"), usage.bytes_written)
             self._count(("fabric_connections", fabric), usage.connections)
             self._live.row(("fabric_connected", fabric))[0] = usage.connected
+        for engine, connections in enumerate(fleet.rings()):
+            self._publish_rings(str(engine), connections)
         self._live.row(("frontend_workers",))[0] = 1
 
     def _count(self, key: Key, total: int) -> None:
