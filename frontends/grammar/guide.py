@@ -50,7 +50,7 @@ class Grammar:
         self.mask_seconds = 0.0
         self._threads = threads
         self._recent_seconds = 0.0
-        self._heavy = compile_seconds > HEAVY_COMPILE_SECONDS
+        self.heavy = compile_seconds > HEAVY_COMPILE_SECONDS
         self._waiting: deque[tuple[Guide, int]] = deque()  # the first is on a thread
 
     def guide(
@@ -64,7 +64,7 @@ class Grammar:
         return Guide(self, ticket, first_position, stop_ids, on_failure)
 
     def step(self, guide: "Guide", token: int) -> None:
-        if not (self._waiting or self._heavy or self._recent_seconds > INLINE_SECONDS):
+        if not (self._waiting or self.heavy or self._recent_seconds > INLINE_SECONDS):
             guide.deliver(self._timed(guide, token))
             return
         self._waiting.append((guide, token))
@@ -92,7 +92,7 @@ class Grammar:
             spent = time.thread_time() - began
             self.mask_seconds += spent
             self._recent_seconds = max(spent, self._recent_seconds * _FADING)
-            self._heavy |= spent > HEAVY_MASK_SECONDS
+            self.heavy |= spent > HEAVY_MASK_SECONDS
 
 
 class Guide:
@@ -132,7 +132,10 @@ class Guide:
         if self._matcher is None:
             self._matcher = self._grammar.start.deep_copy()
         matcher = self._matcher
-        matcher.consume_token(token)
+        if self._grammar.heavy:
+            self._grammar.lexicon.consume_without_gil(matcher, token)
+        else:
+            matcher.consume_token(token)
         bits = matcher.compute_bitmask()
         # A matcher that has failed allows the end token, which would make a false stop.
         if matcher.is_error():

@@ -1,7 +1,12 @@
 """The model's vocabulary as llguidance sees it."""
 
+from typing import TYPE_CHECKING
+
 from ..vocabulary import Vocabulary
-from .trial_process import tokenizer_of
+from .trial_process import matcher_of, tokenizer_of
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
 
 _SPECIAL_MARK = b"\xff"  # llguidance's; no text holds this byte
 
@@ -14,6 +19,8 @@ class Lexicon:
     """
 
     def __init__(self, vocabulary: Vocabulary, vocab_size: int) -> None:
+        from llguidance import LLExecutor
+
         self.end_id = vocab_size
         self.mask_bytes = (vocab_size + 31) // 32 * 4
         tokens = [*map(vocabulary.token_bytes, range(vocab_size)), _SPECIAL_MARK + b"end"]
@@ -30,6 +37,12 @@ class Lexicon:
         # Both calls hold the GIL, and the event loop gets a turn between them.
         plain = tokenizer_of(tokens)
         self.tokenizer = plain.with_slices(plain.general_slices())
+        self._executor = LLExecutor(num_threads=2)
+
+    def consume_without_gil(self, matcher: "LLMatcher", token: int) -> None:
+        """llguidance frees the GIL for this only in a batch of two or more."""
+        idle = matcher_of(self.tokenizer, "")  # it has failed already, so it costs nothing
+        self._executor.consume_token_par([(matcher, token), (idle, token)])
 
     def special_id(self, text: str) -> int | None:
         return self._special.get(text.encode())

@@ -11,36 +11,23 @@ import msgspec
 
 from ..api_error import ApiError, bad_field, quoted
 from .formats import FORMATS
+from .keywords import (
+    BOUNDS,
+    BY_LOOSE_SPELLING,
+    COUNTS,
+    DESCRIBE_KEYS,
+    HOLD_A_LIST,
+    HOLD_A_MAP,
+    HOLD_ONE,
+    TYPES,
+    UNENFORCEABLE,
+)
 
 MAX_SCHEMA_BYTES = 1 << 20
 MAX_SCHEMA_DEPTH = 100  # objects and arrays; llguidance's reader gives up at 128
 MAX_SUBSCHEMAS = 20_000
 
-_TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
-_HOLD_ONE = ("items", "additionalItems", "additionalProperties")
-_HOLD_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
-_HOLD_A_MAP = ("properties", "patternProperties", "$defs", "definitions")
-_COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
-_DESCRIBE_KEYS = {"properties", "patternProperties", "required"}
-_OTHERS = ("type", "enum", "const", "required", "pattern", "format")
-
 _LOOK_AROUND = re.compile(r"(?<![\\[])\(\?<?[=!]")
-
-# With the value, if any, under which the keyword asks for nothing.
-_UNENFORCEABLE: dict[str, tuple[Any, ...]] = {
-    "uniqueItems": (False,),
-    "propertyNames": (True, {}, {"type": "string"}),
-    "unevaluatedItems": (True, {}),
-    "unevaluatedProperties": (True, {}),
-    **dict.fromkeys(("dependencies", "dependentRequired", "dependentSchemas"), ({},)),
-    **dict.fromkeys(("not", "if", "then", "else", "contains", "minContains", "maxContains"), ()),
-    **dict.fromkeys(("$dynamicRef", "$recursiveRef", "x-guidance"), ()),
-}
-_BY_LOOSE_SPELLING = {
-    keyword.lower(): keyword
-    for keyword in (*_HOLD_ONE, *_HOLD_A_LIST, *_HOLD_A_MAP, *_COUNTS, *_BOUNDS, *_OTHERS)
-}
 
 
 def checked_schema(schema: object, param: str, *, lenient: bool = False) -> dict[str, Any]:
@@ -112,24 +99,24 @@ class _Walk:
     def mixes_keys(self) -> bool:
         """Whether an object may have both keys that the schema describes and others."""
         return any(
-            node.get("additionalProperties") is not False and node.keys() & _DESCRIBE_KEYS
+            node.get("additionalProperties") is not False and node.keys() & DESCRIBE_KEYS
             for node, _ in self._waiting
         )
 
     def _check(self, node: dict[str, Any], keyword: str, value: Any) -> None:
         if keyword == "$schema" or (value is None and keyword != "const"):
             del node[keyword]  # null means absent, and one dialect reads them all
-        elif keyword in _UNENFORCEABLE:
-            self._require(value in _UNENFORCEABLE[keyword], keyword, "cannot be enforced")
+        elif keyword in UNENFORCEABLE:
+            self._require(value in UNENFORCEABLE[keyword], keyword, "cannot be enforced")
             del node[keyword]
-        elif keyword in _HOLD_A_LIST or (keyword == "items" and isinstance(value, list)):
+        elif keyword in HOLD_A_LIST or (keyword == "items" and isinstance(value, list)):
             filled = isinstance(value, list) and (bool(value) or not keyword.endswith("Of"))
             self._require(filled, keyword, "must be a list of one or more schemas")
             for index, member in enumerate(value):
                 self._add(member, keyword, f"{self._place}/{keyword}/{index}")
-        elif keyword in _HOLD_ONE:
+        elif keyword in HOLD_ONE:
             self._add(value, keyword, f"{self._place}/{keyword}")
-        elif keyword in _HOLD_A_MAP:
+        elif keyword in HOLD_A_MAP:
             self._require(isinstance(value, dict), keyword, "must be an object")
             for name, member in value.items():
                 self._add(member, keyword, f"{self._place}/{keyword}/{name[:100]}")
@@ -141,7 +128,7 @@ class _Walk:
     def _check_value(self, node: dict[str, Any], keyword: str, value: Any) -> None:
         if keyword == "type":
             for name in value if isinstance(value, list) and value else [value]:
-                self._require(name in _TYPES, keyword, f"names no JSON type: {quoted(str(name))}")
+                self._require(name in TYPES, keyword, f"names no JSON type: {quoted(str(name))}")
         elif keyword == "enum":
             filled = isinstance(value, list) and bool(value)
             self._require(filled, keyword, "must be a list of one or more values")
@@ -155,9 +142,9 @@ class _Walk:
         elif keyword == "format":
             self._require(isinstance(value, str), keyword, "must be a string")
             self._translate_format(node)
-        elif keyword in _BOUNDS:
+        elif keyword in BOUNDS:
             self._require(isinstance(value, int | float), keyword, "must be a number")
-        elif keyword in _COUNTS:
+        elif keyword in COUNTS:
             whole = type(value) in (int, float) and 0 <= value < 2**32 and value == int(value)
             self._require(whole, keyword, "must be a whole number from 0 to 4294967295")
             node[keyword] = int(value)
@@ -166,9 +153,7 @@ class _Walk:
                 sure = len(required) if isinstance(required, list) else 0
                 complaint = "cannot be enforced beyond one more than the `required` names"
                 self._require(value <= sure + 1, keyword, complaint)
-        elif (
-            meant := _BY_LOOSE_SPELLING.get(keyword.lower().replace("_", ""), keyword)
-        ) != keyword:
+        elif (meant := BY_LOOSE_SPELLING.get(keyword.lower().replace("_", ""), keyword)) != keyword:
             raise self._error(keyword, f"is not a keyword: write `{meant}`")
 
     def _follow(self, reference: object) -> None:

@@ -1,12 +1,16 @@
 import asyncio
+import json
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
 
 from hostless.frontends.api_error import ApiError
 from hostless.frontends.grammar import GrammarSpec, compiler, trial
+from hostless.frontends.grammar.source import rules_of
+from hostless.frontends.grammar.trial_process import matcher_of
 from support.processes import gone, wait_until
 
 SLOW = GrammarSpec.json_schema({"properties": {f"p{n}": {} for n in range(19_000)}}, "p")
@@ -99,6 +103,36 @@ def test_a_lost_trial_process_is_replaced(make_rig):
 def test_an_object_with_a_thousand_optional_properties_works(rig):
     schema = {"properties": {f"p{n}": {"type": "null"} for n in range(1000)}}
     assert rig.accepts(GrammarSpec.json_schema(schema, "p"), '{"p5": null, "p999": null}')
+
+
+def test_llguidance_frees_the_gil_to_compile_to_consume_and_for_a_mask(rig):
+    schema = {"properties": {f"p{n}": {"type": "null"} for n in range(700)}}
+    spec = GrammarSpec.json_schema(schema, "p")
+    lexicon = rig.compile(word("a")).lexicon
+    source = json.dumps(
+        {"grammars": [{"name": n, "lark_grammar": text} for n, text, _ in rules_of(spec, lexicon)]}
+    )
+    matcher = matcher_of(lexicon.tokenizer, source)
+    (brace,) = rig.ids("{")
+    assert lets_others_run(lambda: lexicon.consume_without_gil(matcher.deep_copy(), brace))
+    assert matcher.consume_token(brace)
+    assert lets_others_run(lambda: matcher_of(lexicon.tokenizer, source))
+    assert lets_others_run(lambda: matcher.deep_copy().compute_bitmask())
+    assert not lets_others_run(lambda: sum(range(10_000)))
+
+
+def lets_others_run(work):
+    """With switching off, another thread gets a turn only if `work` frees the GIL."""
+    gate, ran, usual = threading.Lock(), [], sys.getswitchinterval()
+    other = threading.Thread(target=lambda: ran.append(gate.acquire()))
+    sys.setswitchinterval(1000)
+    try:
+        with gate:
+            other.start()
+        return any((work(), bool(ran))[1] for _ in range(200))
+    finally:
+        sys.setswitchinterval(usual)
+        other.join()
 
 
 def test_llguidance_is_not_imported_before_its_first_use():
