@@ -29,7 +29,7 @@ from .models.load import Model, load_model
 from .options import EngineOptions
 from .peering import Peering, peering
 from .roles import without_copies
-from .scheduler_config import CONNECTIONS, Pace, scheduler_config
+from .scheduler_config import Pace, scheduler_config
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ def start_engine(
         slot = capacity.slot(model.vocab_size)
         memory = EngineMemory(
             slot,
-            CONNECTIONS,
+            options.max_frontends,
             directory_blocks=capacity.blocks if options.role else 0,
             pulls=capacity.most_reserved_blocks > 0,
             contents=events is not None,

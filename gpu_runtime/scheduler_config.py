@@ -7,9 +7,9 @@ import msgspec
 from .._native import ffi
 from ..kernels.operations import Matmul, Rows, StepProgram
 from .capacity import Capacity
-from .options import EngineOptions
+from .options import DEFAULT_FRONTENDS, EngineOptions
 
-CONNECTIONS = 16
+CONNECTIONS = DEFAULT_FRONTENDS
 UNREADABLE_SECONDS = 2.0
 MASK_PATIENCE_SECONDS = 2.0
 
@@ -31,7 +31,7 @@ def scheduler_config(
             "heartbeat_timeout_ns": _nanoseconds(options.frontend_timeout),
             "unreadable_timeout_ns": _nanoseconds(UNREADABLE_SECONDS),
             "step_target_ns": _nanoseconds(pace.step_target_seconds),
-            "connections": CONNECTIONS,
+            "connections": options.max_frontends,
             "seats": capacity.seats,
             "token_budget": capacity.token_budget,
             "logit_budget": capacity.logit_rows,

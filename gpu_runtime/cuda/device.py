@@ -18,7 +18,7 @@ from ..engine_memory import EngineMemory
 from ..models.load import Model
 from ..options import EngineOptions
 from ..roles import without_copies
-from ..scheduler_config import CONNECTIONS, Pace, scheduler_config
+from ..scheduler_config import Pace, scheduler_config
 from .driver import Gpu
 from .functions import Functions
 from .gpudirect import GPU_PAGE, NoGpuDirect, try_a_page, whole_pages
@@ -98,7 +98,9 @@ class CudaDevice:
         needs = Needs(
             weights=self._weights.size,
             activations=sum(self._area_bytes.values()),
-            rings=device_bytes(capacity.slot(model.vocab_size), CONNECTIONS) if self._port else 0,
+            rings=device_bytes(capacity.slot(model.vocab_size), options.max_frontends)
+            if self._port
+            else 0,
             block=self.block_bytes,
             scheduler=scheduler_needs,
         )
