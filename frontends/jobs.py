@@ -22,7 +22,7 @@ from .fields import (
     valid_defaults,
 )
 from .grammar import Grammar, GrammarSpec, refuse_conflicts, spec_of
-from .prompts import Echo, Given, PromptBuilder, listed_prompts
+from .prompts import Echo, Given, PromptBuilder, listed_prompts, refuse_hopeless_ids
 from .tools.parser import Parser
 
 MAX_CHOICES = 2048  # prompts times n
@@ -111,6 +111,7 @@ class JobBuilder:
 
     def completion(self, body: Mapping[str, Any], limits: Limits, tenant: str = "") -> Job:
         present = self._defaults | present_fields(body)
+        refuse_hopeless_ids(present, limits)
         fields = check_fields(present, CompletionFields)
         self.check_model(fields.model)
         unsupported.refuse_unsupported(present, unsupported.IN_COMPLETIONS)

@@ -22,6 +22,7 @@ from .vocabulary import Vocabulary
 log = logging.getLogger(__name__)
 
 _ALWAYS_TOKENIZED_CHARACTERS = 1 << 18
+_ALWAYS_CHECKED_IDS = 1 << 18
 
 Given = str | list[int]
 TextOrIds = TypeVar("TextOrIds", str, list[int])
@@ -104,6 +105,15 @@ class PromptBuilder:
             starts.append(len(text))
             text += detokenizer.add(id)
         return Echo(text, starts)
+
+
+def refuse_hopeless_ids(present: Mapping[str, Any], limits: Limits) -> None:
+    """Before their types are checked, which holds the GIL for long if they are millions."""
+    ids = present.get("prompt")
+    if not isinstance(ids, list) or "truncate_prompt_tokens" in present:
+        return
+    if len(ids) > max(_ALWAYS_CHECKED_IDS, context_tokens(limits)) and isinstance(ids[0], int):
+        raise too_long("prompt", f"it has {len(ids)} tokens", limits)
 
 
 def listed_prompts(prompt: str | list[int | str | list[int]]) -> Sequence[Given]:

@@ -94,7 +94,7 @@ class Fleet:
         """
         if self._ways is None:
             return self._roster.members[0].link.submit(request, listener)
-        return Journey(self._ways, request, listener)
+        return Journey(self._ways, request, listener, beside)
 
     def problem(self) -> str | None:
         """Why no engine can serve, or None if one can."""

@@ -81,6 +81,13 @@ def test_truncating_to_what_fits_tokenizes_only_the_end_of_a_huge_prompt(server,
     assert max(lengths) < 300_000
 
 
+def test_a_hopeless_list_of_ids_is_refused_unread_unless_it_may_be_truncated(server):
+    ids = [1] * 300_000
+    error = server.complete(prompt=[*ids, "unread"]).error(400)
+    assert (error["code"], "300001 tokens" in error["message"]) == ("context_length_exceeded", True)
+    assert server.complete(prompt=ids, truncate_prompt_tokens=9).json["usage"]["prompt_tokens"] == 9
+
+
 def test_no_two_pairs_of_tenant_and_salt_share_a_namespace():
     words = ["", "a", "b", "ab", "salt:", "salt:a", "asalt:b", "tenant:1:a", "1:a"]
     names = {cache_namespace(tenant, salt) for tenant in words for salt in words}
@@ -144,3 +151,13 @@ def test_messages_are_tokenized_as_a_chat_would_be(start_server, describe_engine
 )
 def test_a_bad_request_for_tokens_is_refused_by_name(server, path, body, param):
     assert server.request("POST", path, body).error(400)["param"] == param
+
+
+def test_reasoning_is_counted_and_has_logprobs_even_where_it_is_left_out(start_server):
+    server = start_server(chat_template="{{ messages[0].content }}{{ '</think>' if never }}")
+    thought = server.ids("<think>hm</think>")
+    server.say(*thought, "ok</s>")
+    answer = server.chat(include_reasoning=False, logprobs=True)
+    assert answer.choice["message"] == {"role": "assistant", "content": "ok", "refusal": None}
+    assert len(answer.choice["logprobs"]["content"]) == len(thought) + 3
+    assert answer.json["usage"]["completion_tokens_details"] == {"reasoning_tokens": len(thought)}
