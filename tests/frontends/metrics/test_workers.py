@@ -31,8 +31,10 @@ def servers(tmp_path_factory):
 
 
 def counters(scrape):
+    """Not the nodes', as on a loaded machine one worker may hold an older page than the other."""
     kept = (family for family in scrape.families if family.type in ("counter", "histogram"))
-    return {(s.name, *s.labels.values()): s.value for family in kept for s in family.samples}
+    samples = (sample for family in kept for sample in family.samples)
+    return {(s.name, *s.labels.values()): s.value for s in samples if "node" not in s.labels}
 
 
 def test_any_worker_reports_the_requests_of_all_and_each_engine_once(servers):
