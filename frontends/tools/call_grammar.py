@@ -59,7 +59,8 @@ def _text_rules(habits: Habits) -> list[str]:
 def _arguments(function: Function, param: str, required: bool) -> GrammarSpec:
     if not (function.strict or required):
         return GrammarSpec.json_object()
-    schema = {"type": "object", **(function.parameters or _NO_ARGUMENTS)}
-    if schema["type"] != "object":
+    schema = function.parameters or _NO_ARGUMENTS
+    types = schema.get("type") or "object"
+    if "object" not in (types if isinstance(types, list) else [types]):
         raise bad_field(param, 'must have the `type` "object", as arguments are one.')
-    return GrammarSpec.json_schema(schema, param, lenient=not function.strict)
+    return GrammarSpec.json_schema(schema | {"type": "object"}, param, lenient=not function.strict)

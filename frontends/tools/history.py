@@ -52,7 +52,7 @@ def _id(given: str | None, place: str, short: bool) -> str:
 
 def one_call_a_turn(turns: list[Turn]) -> list[Turn]:
     """Llama's templates refuse a turn with two calls. Each gets its own, before its result."""
-    result = []
+    result: list[Turn] = []
     later: dict[str, Turn] = {}
     for turn in turns:
         if turn["role"] != "tool":

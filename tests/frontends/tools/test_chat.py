@@ -77,6 +77,7 @@ def test_the_sdk_reads_two_calls_and_sends_them_back(start, family):
 @pytest.mark.parametrize(
     ("family", "before"), [("thinker", "<think>Hm.</think>So. "), ("mistral", "")]
 )
+@pytest.mark.slow
 def test_at_every_cut_the_stream_is_the_plain_reply_and_ends_in_length(start, family, before):
     reply = before + TWO_CALLS.get(family, TWO_CALLS["hermes"])
     server = start(family, reply)
