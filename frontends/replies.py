@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from .generation import Generation
-from .logprobs import Labels, completion_logprobs
+from .logprobs import Labels
 from .pieces import Piece
 from .run import Run, usage_of
 from .vocabulary import Vocabulary
@@ -56,6 +56,8 @@ class Reply(ABC):
         ] + b',"logprobs":null,"finish_reason":null}]%b}\n\n' % (
             b',"usage":null' if job.include_usage else b""
         )
+        self._before_first_text = self._before_text(0)
+        self._lone_plain_choice = self._open[0] if self._is_plain and len(self._open) == 1 else None
 
     def whole(self) -> Json:
         """For a run that has ended."""
@@ -82,6 +84,15 @@ class Reply(ABC):
 
     def events(self) -> bytes:
         """Those that are ready, up to a bound; at the end, the closing ones too."""
+        if (lone := self._lone_plain_choice) and not lone.ended:  # the usual case, kept short
+            chunks = self._plain_chunks(self._before_first_text, lone.take(PIECES_PER_WRITE))
+        else:
+            chunks = self._chunks_of_all()
+        self.behind = len(chunks) >= PIECES_PER_WRITE
+        events = b"".join(chunks)
+        return events if events.isascii() else without_line_breaks(events)
+
+    def _chunks_of_all(self) -> list[bytes]:
         chunks: list[bytes] = []
         finished = []
         for generation in self._open:
@@ -92,19 +103,22 @@ class Reply(ABC):
                 finished.append(generation)
             if len(chunks) >= PIECES_PER_WRITE:
                 break
-        self.behind = len(chunks) >= PIECES_PER_WRITE
         if finished:
             self._open = [generation for generation in self._open if generation not in finished]
             if not self._open:
                 self.done = True
                 chunks.append(self._closing_events())
-        events = b"".join(chunks)
-        return events if events.isascii() else without_line_breaks(events)
+        return chunks
 
     def _chunks(self, generation: Generation, pieces: Sequence[Piece]) -> list[bytes]:
         if not self._is_plain:
             return [self._chunk(generation, self._piece_fields(p), p.generated) for p in pieces]
-        before = b"%b%d,%b" % (self._before_index, generation.index, self.plain_text[0])
+        return self._plain_chunks(self._before_text(generation.index), pieces)
+
+    def _before_text(self, index: int) -> bytes:
+        return b"%b%d,%b" % (self._before_index, index, self.plain_text[0])
+
+    def _plain_chunks(self, before: bytes, pieces: Sequence[Piece]) -> list[bytes]:
         return [before + _encode(piece.text) + self._after_text for piece in pieces]
 
     def _last_chunk(self, generation: Generation) -> bytes:
@@ -170,24 +184,6 @@ class Reply(ABC):
 
     @abstractmethod
     def _logprobs(self, pieces: Sequence[Piece]) -> Json: ...
-
-
-class CompletionReply(Reply):
-    id_prefix = "cmpl"
-    whole_object = chunk_object = "text_completion"
-    plain_text = b'"text":', b""
-
-    def _prompt_ids(self, generation: Generation) -> Json:
-        return {"prompt_token_ids": generation.request.prompt}
-
-    def _whole_text(self, pieces: Sequence[Piece]) -> Json:
-        return {"text": "".join([piece.text for piece in pieces])}
-
-    def _chunk_text(self, piece: Piece) -> Json:
-        return {"text": piece.text}
-
-    def _logprobs(self, pieces: Sequence[Piece]) -> Json:
-        return completion_logprobs(pieces, self._labels)
 
 
 def _event(value: Json) -> bytes:

@@ -9,12 +9,13 @@ from aiohttp import web
 
 from .api_error import ApiError, shutting_down
 from .chat_reply import ChatReply
+from .completion_reply import CompletionReply
 from .fleet.fleet import Fleet
 from .http_errors import json_response, shape_errors
 from .http_replies import MAX_BODY_BYTES, read_body, send_stream, send_whole
 from .jobs import Job
 from .metrics.route import Metrics
-from .replies import CompletionReply, Reply
+from .replies import Reply
 from .responses.route import respond
 from .service import Service
 from .settings import ServerSettings

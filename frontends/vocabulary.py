@@ -47,7 +47,7 @@ class Vocabulary:
 
     def token_names(self, ids: Sequence[int]) -> list[str]:
         """As the tokenizer's own files spell them."""
-        names = {id: self._tokenizer.id_to_token(id) for id in set(ids)}
+        names = {id: self._tokenizer.id_to_token(id) or "" for id in set(ids)}
         return [names[id] for id in ids]
 
     def token_starts(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
