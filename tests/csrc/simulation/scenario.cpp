@@ -84,7 +84,7 @@ HlSchedulerConfig draw_config(Random& random) {
   config.name_key = kNameKey;
   config.heartbeat_timeout_ns = random.between(20, 100) * kMillisecond;
   config.unreadable_timeout_ns = random.between(10, 50) * kMillisecond;
-  config.mask_patience_ns = random.between(5, 30) * kMillisecond;
+  config.mask_patience_ns = random.among({5, 20, 1000, 1000}) * kMillisecond;
   config.step_target_ns = random.between(1, 4) * kMillisecond;
   config.connections = random.between(1, 4);
   config.seats = random.between(1, 8);
@@ -155,7 +155,7 @@ Job draw_job(Random& random, const HlSchedulerConfig& config, const Job* earlier
   for (uint32_t& id : job.stop_ids) id = random.below(config.vocab_size);
   job.biases.resize(random.among({0, 0, 0, 0, 1, kMostBiases}));
   for (HlBias& bias : job.biases) bias = {random.below(config.vocab_size), -1.5f};
-  if (config.slot.mask_slots > 0 && random.one_in(4)) job.grammar = random.between(1, 3);
+  if (config.slot.mask_slots > 0 && random.one_in(3)) job.grammar = random.between(1, 3);
   if (random.one_in(10)) spoil(random, config, job);
   return job;
 }
