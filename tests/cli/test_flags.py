@@ -55,7 +55,8 @@ def test_a_bad_time_is_refused_with_its_range(text):
 )
 def test_options_survive_the_trip_to_the_engines_command_line(options):
     args = parse(["engine", "--listen", "1", *arguments.engine_arguments(options)])
-    assert vars(arguments.engine_options(args)) == vars(options) | {"served_model_name": []}
+    engines_own = {"served_model_name": [], "role": "both"}
+    assert vars(arguments.engine_options(args)) == vars(options) | engines_own
 
 
 def test_underscores_are_taken_in_flags_and_kept_in_values():

@@ -20,6 +20,7 @@ from support.processes import Engine, Frontend, Serve, frozen, run_hostless, wai
 pytestmark = pytest.mark.slow
 
 SEATS = 6
+LONG_ENOUGH = 5000  # tokens that outlast the moment which a test needs to freeze the device
 LARGER_THAN_ONE_WRITE = "{# " + "." * 900_000 + " #}{{ messages[0].content }}"
 
 
@@ -31,9 +32,9 @@ def workers_of(server):
     return sorted(workers, key=lambda worker: int(worker.cmdline()[4]))
 
 
-def clients_of(server, process):
-    port = urlsplit(server.url).port
-    return [each.raddr for each in process.net_connections("tcp") if each.laddr.port == port]
+def held_by(worker, streams):
+    ports = {each.raddr.port for each in worker.net_connections("tcp") if each.raddr}
+    return [stream for stream in streams if stream.port in ports]
 
 
 def metric(server, name):
@@ -74,9 +75,8 @@ class TestOneServer:
 
     def test_streams_are_spread_evenly_and_the_queues_bound_is_on_all(self, server):
         with ExitStack() as stack:
-            for _ in range(SEATS):
-                stack.enter_context(Stream(server))
-            assert [len(clients_of(server, worker)) for worker in workers_of(server)] == [2, 2, 2]
+            streams = [stack.enter_context(Stream(server)) for _ in range(SEATS)]
+            assert [len(held_by(worker, streams)) for worker in workers_of(server)] == [2, 2, 2]
             for _ in range(2):
                 stack.callback(Stream(server).close)
             wait_until(lambda: metric(server, "num_requests_waiting") == 2, "the queue to fill")
@@ -86,11 +86,10 @@ class TestOneServer:
     def test_a_killed_worker_is_replaced_in_its_slot_while_the_others_go_on(self, server, engine):
         expected, tokens = text_of(server), metric(server, "generation_tokens_total")
         with ExitStack() as stack:
-            streams = [stack.enter_context(Stream(server, 3000)) for _ in range(3)]
+            streams = [stack.enter_context(Stream(server, LONG_ENOUGH)) for _ in range(3)]
             with frozen(engine.device):
                 victim = workers_of(server)[1]
-                (lost,) = clients_of(server, victim)
-                streams = [stream for stream in streams if stream.port != lost.port]
+                streams.remove(*held_by(victim, streams))
                 victim.kill()
                 wait_until(lambda: "Worker 1 was killed" in server.output())
             assert [text_of(server) for _ in range(3)] == [expected] * 3
@@ -104,13 +103,13 @@ class TestOneServer:
         assert [answer.result() for answer in answers] == [expected] * 3
         wait_until(lambda: server.output().count("Worker 1 is back") == 2)
         assert [text_of(server) for _ in range(3)] == [expected] * 3
-        assert metric(server, "generation_tokens_total") >= tokens + 2 * 3000 + 9 * 8
+        assert metric(server, "generation_tokens_total") >= tokens + 2 * LONG_ENOUGH + 9 * 8
 
     def test_a_signal_to_all_lets_a_request_finish_and_every_worker_refuses_new_ones(
         self, server, engine
     ):
         workers_of(server)
-        with Stream(server, 3000) as stream:
+        with Stream(server, LONG_ENOUGH) as stream:
             with frozen(engine.device):
                 os.killpg(server.process.pid, signal.SIGINT)
                 wait_until(lambda: [health(server) for _ in range(3)] == [503] * 3)
@@ -144,6 +143,24 @@ def test_more_workers_than_slots_is_one_error_with_the_remedy(long_model):
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.count("hostless: ") == 1
     assert "--max-frontends" in result.stderr.splitlines()[-1]
+
+
+def test_a_replacement_that_finds_another_model_is_tried_again_until_ours_is_back(
+    long_model, tiny_model
+):
+    with Engine(long_model, "--threads", 1) as first, Frontend(first, "--workers", 2) as server:
+        expected, again = text_of(server), ["--threads", 1, "--listen", first.address]
+        first.host.kill()
+        first.finish()
+        with Engine(tiny_model, *again):
+            workers_of(server)[0].kill()
+            wait_until(lambda: "Worker 0 is not back yet" in server.output())
+            assert "models that differ in longest context" in server.output()
+            assert [health(server) for _ in range(2)] == [503] * 2
+        with Engine(long_model, *again):
+            wait_until(lambda: "Worker 0 is back" in server.output())
+            wait_until(lambda: health(server) == health(server) == 200)
+            assert [text_of(server) for _ in range(2)] == [expected] * 2
 
 
 def test_serve_gives_its_engine_a_slot_for_each_worker(monkeypatch):
