@@ -1,11 +1,13 @@
 """One call of `generate` or `chat`: checks every prompt, then feeds them through the window."""
 
 import asyncio
+import time
 from collections import deque
 
 from ...errors import HostlessError
 from ..api_error import ApiError
 from ..jobs import Job
+from ..run import Run
 from ..service import Service
 from .bodies import Bodies
 from .options import with_keywords_for_flags
@@ -13,6 +15,10 @@ from .outputs import result_of
 from .progress import Counts
 from .results import Result
 from .window import Window
+
+TRIES = 3  # of a prompt whose connection to the engine is lost
+HEALING_SECONDS = 10.0
+_LOOK_SECONDS = 0.1
 
 
 class Batch:
@@ -54,14 +60,34 @@ class Batch:
 
     async def _answer(self, index: int, job: Job) -> None:
         try:
-            with self._service.start(job) as run:
-                await run.begun()
+            run = await self._run(job)
         except ApiError as error:
             raise self._failure(index, error) from None
         result = result_of(run, self._service.vocabulary, self._bodies.inputs[index])
         self._results[index] = result
         self._counts.done += 1
         self._counts.tokens += result.usage.completion_tokens
+
+    async def _run(self, job: Job, tries: int = TRIES) -> Run:
+        """The device drops a frontend that was stopped, as by Ctrl-Z, and the link dials again.
+
+        The job holds its seed, so it loses only time by starting over.
+        """
+        try:
+            with self._service.start(job) as run:
+                await run.begun()
+                return run
+        except ApiError as error:
+            if error.code != "link_lost" or not await self._link_heals() or tries == 1:
+                raise
+        return await self._run(job, tries - 1)
+
+    async def _link_heals(self) -> bool:
+        """If the engine has died, that ends the batch meanwhile, with the better error."""
+        deadline = time.monotonic() + HEALING_SECONDS
+        while self._service.fleet.problem() and time.monotonic() < deadline:
+            await asyncio.sleep(_LOOK_SECONDS)
+        return not self._service.fleet.problem()
 
     def _failure(self, index: int, error: ApiError) -> HostlessError:
         message = with_keywords_for_flags(str(error))

@@ -19,8 +19,6 @@ from .results import Result
 from .window import Window
 
 CONNECT_SECONDS = 60.0
-RECOVERY_SECONDS = 10.0  # for a link that is down to heal, or for its engine's end to be known
-_LOOK_SECONDS = 0.02
 
 _everyone: "weakref.WeakSet[EmbeddedFrontend]" = weakref.WeakSet()
 
@@ -62,12 +60,7 @@ class EmbeddedFrontend:
 
         async def answer() -> list[Result]:
             assert self._service
-            await self._recovery()
-            try:
-                return await Batch(self._service, self._window, bodies, counts).results()
-            except HostlessError:
-                await self._recovery()  # if the engine has died, that is the error to give
-                raise
+            return await Batch(self._service, self._window, bodies, counts).results()
 
         return self._thread.call(answer, tick)
 
@@ -75,13 +68,6 @@ class EmbeddedFrontend:
         if not self._inherited:
             self._thread.end("This LLM is closed; make a new one.")
             self._thread.join(3 * EXIT_SECONDS)
-
-    async def _recovery(self) -> None:
-        """The device drops a frontend that was stopped, as by Ctrl-Z, and the link dials again."""
-        for _ in range(round(RECOVERY_SECONDS / _LOOK_SECONDS)):
-            if not (self._fleet and self._fleet.problem()):
-                return
-            await asyncio.sleep(_LOOK_SECONDS)
 
     async def _end_with_the_engine(self) -> None:
         cause = with_keywords_for_flags(str(await self._engine.ended()))

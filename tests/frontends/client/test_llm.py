@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from hostless.frontends import HostlessError, ToolCall
+from hostless.frontends.client import batch
 from hostless.frontends.service import Service
 from support.processes import PATIENCE, Serve, wait_until
 
@@ -197,3 +198,23 @@ def test_ctrl_c_cancels_the_batch_and_the_next_one_runs(llm, runs):
     assert llm.generate("Hello", **GREEDY)[0].outputs == before
     assert all(run.ended for run in runs)
     assert [run.generations[0].finish_reason for run in runs[:-1]] == [None] * (len(runs) - 1)
+
+
+def test_a_batch_survives_the_loss_of_its_connection(llm, monkeypatch):
+    expected = [result.outputs for result in llm.generate(["a", "b"], seed=5)]
+    losses, start = iter([True]), Service.start
+
+    def start_and_lose(self, job):
+        run = start(self, job)
+        if next(losses, False):
+            session = self.fleet._roster.members[0].link._session
+            asyncio.get_running_loop().call_soon(session.lose, "It was cut.")
+        return run
+
+    monkeypatch.setattr(Service, "start", start_and_lose)
+    assert [result.outputs for result in llm.generate(["a", "b"], seed=5)] == expected
+
+    losses = iter([True])
+    monkeypatch.setattr(batch, "HEALING_SECONDS", 0)
+    with pytest.raises(HostlessError, match=r"prompts\[0\]: .*It was cut"):
+        llm.generate(["a", "b"])
