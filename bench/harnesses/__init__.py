@@ -1,0 +1,1 @@
+"""A small task for lm-evaluation-harness, and a check of what it measures."""
