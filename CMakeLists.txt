@@ -31,6 +31,7 @@ add_library(hostless STATIC
   csrc/fabric/shm_endpoint.cpp
   csrc/fabric/verbs/api.cpp
   csrc/fabric/verbs/endpoint.cpp
+  csrc/fabric/verbs/gid_table.cpp
   csrc/fabric/verbs/library.cpp
   csrc/fabric/verbs/port.cpp
   csrc/fabric/verbs/queue_pair.cpp

@@ -4,20 +4,18 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 
+from .._native import ffi, lib
+
 SYSFS = Path("/sys/class/infiniband")
-LONGEST_VALUE_BYTES = 4096
+MOST_GIDS = 1024  # of one port
 
 INFINIBAND = "InfiniBand"
 ETHERNET = "Ethernet"
 ROCE_V1 = "IB/RoCE v1"  # also the kind of every GID on InfiniBand
 ROCE_V2 = "RoCE v2"
-
-# An unused entry of an InfiniBand table keeps the subnet prefix.
-EMPTY_GIDS = (IPv6Address("::"), IPv6Address("fe80::"))
 
 
 @dataclass(frozen=True)
@@ -89,33 +87,26 @@ def _read_port(device: Path, number: int, folder: Path) -> RdmaPort:
 
 def _read_gids(port: Path, link_layer: str) -> Iterator[Gid]:
     attributes = port / "gid_attrs"
-    for index, entry in _numbered(port / "gids"):
-        address = _gid_in(_read(entry))
-        if address is None:
+    used = ffi.new("uint32_t[]", MOST_GIDS)
+    count = lib.hl_verbs_used_gids(os.fsencode(port / "gids"), used, MOST_GIDS)
+    for index in sorted(used[0:count]):
+        entry = port / "gids" / str(index)
+        try:
+            address = IPv6Address(_read(entry))
+        except ValueError:
             continue
+        if address.is_unspecified:
+            continue  # it has just been removed
         kind = _read(attributes / "types" / entry.name)
         if not kind and link_layer == ETHERNET and _entries(attributes):
             continue  # its address has just been removed
         yield Gid(index, address, kind or ROCE_V1, _read(attributes / "ndevs" / entry.name) or None)
 
 
-@lru_cache(maxsize=8)  # a table has up to 1,024 entries, nearly all with the same text
-def _gid_in(text: str) -> IPv6Address | None:
-    try:
-        address = IPv6Address(text)
-    except ValueError:
-        return None
-    return None if address in EMPTY_GIDS else address
-
-
 def _read(path: Path) -> str:
     """Empty where the kernel refuses, as it does with EINVAL for an unused entry."""
     try:
-        fd = os.open(path, os.O_RDONLY)  # with less than half the system calls of `read_text`
-        try:
-            return os.read(fd, LONGEST_VALUE_BYTES).decode(errors="replace").strip()
-        finally:
-            os.close(fd)
+        return path.read_text(errors="replace").strip()
     except OSError:
         return ""
 

@@ -36,6 +36,8 @@ int hl_verbs_load(void);
 
 // The port's active MTU, in bytes.
 uint32_t hl_verbs_port_mtu(const char* device, uint32_t port);
+// Which entries of a port's `gids` folder in sysfs are in use, in no order. It needs no library.
+uint32_t hl_verbs_used_gids(const char* folder, uint32_t* indexes, uint32_t room);
 
 HlQueuePair* hl_verbs_open(const char* device, uint32_t port, uint32_t gid_index,
                            HlVerbsCard* card);
