@@ -10,7 +10,7 @@ from ..grammar.spec import GrammarSpec
 from ..vocabulary import Vocabulary
 from .formats import CallFormat, Hermes, Llama, Mistral, NewerMistral
 from .habits import Habits
-from .offer import declines_tools, offer_of
+from .offer import offer_of
 from .plan import OutputPlan
 
 _REASONING_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
@@ -46,7 +46,6 @@ class Dialect(msgspec.Struct, frozen=True):
             self.habits,
             offer_of(present),
             answer,
-            declined=declines_tools(present),
             continued=_continued_text(present),
         )
 

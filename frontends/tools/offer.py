@@ -53,7 +53,7 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
     legacy: bool
 
 
-def declines_tools(present: Mapping[str, Any]) -> bool:
+def _declines_tools(present: Mapping[str, Any]) -> bool:
     if present.get("function_call") == "none" and not present.get("tools"):
         return True
     return present.get("tool_choice") == "none"
@@ -61,7 +61,7 @@ def declines_tools(present: Mapping[str, Any]) -> bool:
 
 def offer_of(present: Mapping[str, Any]) -> Offer | None:
     """None if nothing may be called."""
-    if present.keys().isdisjoint(_ToolFields.__struct_fields__) or declines_tools(present):
+    if present.keys().isdisjoint(_ToolFields.__struct_fields__) or _declines_tools(present):
         return None
     fields = check_fields(present, _ToolFields)
     if fields.tools and fields.functions:

@@ -22,13 +22,11 @@ class OutputPlan:
         offer: Offer | None,
         answer: GrammarSpec | None,
         *,
-        declined: bool,
         continued: str | None,
     ) -> None:
         self._habits = habits
         self._offer = offer
         self._answer = answer
-        self._declined = declined
         self._continued = continued
         self.legacy = bool(offer and offer.legacy)
         self.template_tools: list[dict[str, Any]] | None = (
@@ -41,7 +39,7 @@ class OutputPlan:
         )
 
     def conversation(self, turns: list[Turn]) -> list[Turn]:
-        """The messages to render, so that no tool, call or result is left out of the prompt."""
+        """The messages to render. With tools on offer, no tool, call or result is left out."""
         habits, offer = self._habits, self._offer
         if not offer and not any("tool_calls" in turn for turn in turns):
             return turns
@@ -49,7 +47,7 @@ class OutputPlan:
             turns = history.with_ids(turns, short=habits.format.short_ids)
             if habits.format.one_call_a_turn:
                 turns = history.one_call_a_turn(turns)
-        elif offer or not (habits.shows_calls or self._declined):
+        elif offer:
             turns = history.as_text(turns)
         if offer and not habits.shows_tools:
             turns = history.with_instructions(turns, offer.tools, system_role=habits.takes_any_role)

@@ -39,8 +39,7 @@ def test_prompt_ids_are_those_of_transformers(request, describe_engine, kind, te
     oracle = PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>")
     engine = describe_engine(tokenizer, 4096, chat_template=template)
     jobs = JobBuilder(engine.text, ["m"])
-    # With any other choice, calls that a template would drop are written in as text.
-    chat = jobs.chat({"messages": CONVERSATION, "tool_choice": "none"}, engine.limits)
+    chat = jobs.chat({"messages": CONVERSATION}, engine.limits)
     assert chat.prompts[0].request.prompt == oracle.apply_chat_template(
         CONVERSATION, chat_template=template, add_generation_prompt=True, return_dict=False
     )

@@ -82,8 +82,8 @@ def test_a_template_that_ignores_tools_is_given_them_as_text(prompt):
     )
 
 
-def test_earlier_calls_stay_in_a_prompt_that_offers_no_more_tools(prompt):
-    assert '{"name": "weather", "arguments": {"city": "Köln"}}' in prompt("plain", history(["a"]))
+def test_a_request_that_offers_no_tools_gets_the_templates_own_prompt(prompt):
+    assert "<tool_" not in prompt("plain", history(["a"]))
 
 
 def test_a_template_that_refuses_system_messages_gets_the_tools_from_the_user(prompt):
