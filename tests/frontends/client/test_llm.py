@@ -207,8 +207,8 @@ def test_a_batch_survives_the_loss_of_its_connection(llm, monkeypatch):
     def start_and_lose(self, job):
         run = start(self, job)
         if next(losses, False):
-            session = self.fleet._roster.members[0].link._session
-            asyncio.get_running_loop().call_soon(session.lose, "It was cut.")
+            self.fleet._roster.members[0].link._session.lose("It was cut.")
+            assert run.error
         return run
 
     monkeypatch.setattr(Service, "start", start_and_lose)
