@@ -1,7 +1,7 @@
 """Builds the engine's request from checked fields. Nothing out of range gets past here."""
 
-import random
 import re
+import secrets
 from collections.abc import Sequence
 
 from ..nic.engine_info import Limits
@@ -103,7 +103,7 @@ def _max_tokens(
 
 
 def _sampling(fields: CommonFields, limits: Limits, logprobs: int | None) -> Sampling:
-    seed = random.getrandbits(64) if fields.seed is None else fields.seed
+    seed = secrets.randbits(64) if fields.seed is None else fields.seed
     if not -(2**63) <= seed < 2**64:
         raise bad_field("seed", "must fit in 64 bits.")
     return Sampling(

@@ -1,6 +1,6 @@
 """The JSON of a reply, whole or as server-sent events."""
 
-import random
+import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class Reply(ABC):
         self._job = job = run.job
         self._labels = Labels(vocabulary, job.labels_are_ids)
         self._envelope: Json = {
-            "id": f"{self.id_prefix}-{random.getrandbits(128):032x}",
+            "id": f"{self.id_prefix}-{secrets.token_hex(16)}",
             "object": self.chunk_object,
             "created": int(time.time()),
             "model": job.model,
