@@ -18,14 +18,17 @@ WEIGHT_FILES = "model*.safetensors"
 class Checkpoint:
     word_ids: dict[str, int]  # the common words that are one token after a space
     tensor_bytes: int
+    folder: Path
+    vocab_size: int
 
 
-def read_checkpoint(model: str) -> Checkpoint:
+def read_checkpoint(model: str, *, weights: bool = True) -> Checkpoint:
     """Downloads the model if need be, so that no server's start includes a download."""
     folder = Path(os.path.expanduser(model))
+    wanted = ["*.json", "*.jinja", *([WEIGHT_FILES] if weights else [])]
     try:
         if not folder.is_dir():
-            folder = Path(snapshot_download(model, allow_patterns=["*.json", WEIGHT_FILES]))
+            folder = Path(snapshot_download(model, allow_patterns=wanted))
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     except Exception as error:  # tokenizers raises nothing narrower
         raise HostlessError(
@@ -36,7 +39,8 @@ def read_checkpoint(model: str) -> Checkpoint:
     word_ids = {word: ids[0] for word, ids in encoded.items() if len(ids) == 1}
     if not word_ids:
         raise HostlessError(f"{model!r} has no whole English words as tokens; use another model")
-    return Checkpoint(word_ids, sum(map(_tensor_bytes, folder.glob(WEIGHT_FILES))))
+    tensor_bytes = sum(map(_tensor_bytes, folder.glob(WEIGHT_FILES)))
+    return Checkpoint(word_ids, tensor_bytes, folder, tokenizer.get_vocab_size())
 
 
 def _tensor_bytes(path: Path) -> int:

@@ -98,6 +98,16 @@ def spawned(launch: Launch, log: IO[bytes], *flags: str) -> Iterator[subprocess.
         _end(process)
 
 
+async def engine_ready(launch: Launch, log: IO[bytes], process: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while b"Engine ready" not in os.pread(log.fileno(), 1 << 16, 0):
+        if (status := process.poll()) is not None:
+            raise start_failure(launch, f"exited with status {status}", log)
+        if time.monotonic() > deadline:
+            raise start_failure(launch, f"was not ready in {START_TIMEOUT_S:g} s", log)
+        await asyncio.sleep(HEALTH_POLL_S)
+
+
 def _end(process: subprocess.Popen[bytes]) -> None:
     try:
         process.terminate()

@@ -4,7 +4,6 @@ import asyncio
 import os
 import random
 import tempfile
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -23,10 +22,10 @@ from ..servers import (
     START_TIMEOUT_S,
     Launch,
     Server,
+    engine_ready,
     free_port,
     running,
     spawned,
-    start_failure,
 )
 
 POLL_S = 0.1
@@ -92,14 +91,8 @@ async def deployed(
             process = stack.enter_context(spawned(launch, log, "--listen", address))
             engines.append((launch, log, process))
             frontend += ["--engine", address]
-        deadline = time.monotonic() + START_TIMEOUT_S
         for launch, log, process in engines:
-            while b"Engine ready" not in os.pread(log.fileno(), 1 << 16, 0):
-                if (status := process.poll()) is not None:
-                    raise start_failure(launch, f"exited with status {status}", log)
-                if time.monotonic() > deadline:
-                    raise start_failure(launch, f"was not ready in {START_TIMEOUT_S:g} s", log)
-                await asyncio.sleep(POLL_S)
+            await engine_ready(launch, log, process)
         async with running(Launch("the frontend", frontend, environment)) as server:
             deployment = Deployment(server, word_ids, seed)
             await _await_connections(deployment, len(plans))

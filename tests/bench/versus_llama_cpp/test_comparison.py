@@ -19,7 +19,7 @@ from hostless.bench.versus_llama_cpp.launches import HOSTLESS, peer_launches
 from hostless.bench.versus_llama_cpp.report import MEASURES, compare, format_rows
 from hostless.errors import HostlessError
 
-CHECKPOINT = Checkpoint({f"word{n}": n for n in range(300)}, tensor_bytes=1000)
+CHECKPOINT = Checkpoint({f"word{n}": n for n in range(300)}, 1000, Path(), 300)
 WORD_SERVER = [sys.executable, str(Path(__file__).with_name("word_server.py"))]
 
 

@@ -1,0 +1,129 @@
+"""Many streams, then many requests and cancels: nothing may fail, grow or stay held."""
+
+import asyncio
+from dataclasses import dataclass
+
+from ..table import format_table
+from ..versus_llama_cpp.process_stats import memory
+from .rig import SETTLE_TIMEOUT_S, Rig
+from .traffic import Crowd, open_streams
+
+WAVES = 5
+WARM_UP_WAVES = 2
+MOST_GROWTH_MIB = 2.0  # of each side, from the end of the warm-up to the end
+POLL_S = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Soak:
+    streams: int
+    # As the clients saw them.
+    open_at_once: int
+    whole: int
+    left_queued: int
+    left_in_prefill: int
+    left_mid_stream: int
+    # As the frontend and the engine counted them.
+    ends: dict[str, int]
+    abandoned_prompt_tokens: int  # computed for requests that were left before their first token
+    held_credits: int
+    free_blocks: int
+    total_blocks: int
+    mebibytes: dict[str, list[float]]  # proportional set sizes after each wave, less the KV pool
+
+    @property
+    def left(self) -> int:
+        return self.left_queued + self.left_in_prefill + self.left_mid_stream
+
+    def problems(self) -> list[str]:
+        found = []
+        if self.open_at_once < self.streams:
+            found.append(f"only {self.open_at_once} of {self.streams} streams were open at once")
+        if self.ends["error"]:
+            found.append(f"{self.ends['error']} requests failed")
+        # A client may leave before the frontend has read its request.
+        if not self.left_mid_stream <= self.ends["abort"] <= self.left:
+            found.append(f"{self.left} clients left, but {self.ends['abort']} were cancelled")
+        if self.ends["length"] != self.streams + self.whole:
+            read = self.streams + self.whole
+            found.append(f"{self.ends['length']} requests ran to their end, but {read} were read")
+        if self.free_blocks != self.total_blocks:
+            found.append(f"{self.total_blocks - self.free_blocks} blocks are still held")
+        if self.held_credits:
+            found.append(f"{self.held_credits} of the rings' credits are still held")
+        for side, sizes in self.mebibytes.items():
+            if (growth := sizes[-1] - sizes[WARM_UP_WAVES - 1]) > MOST_GROWTH_MIB:
+                found.append(f"the {side} grew by {growth:.1f} MiB after the warm-up")
+        return found
+
+    def report(self) -> str:
+        counts = {
+            "Streams open at once": self.open_at_once,
+            "Requests read to their end": self.whole,
+            "Left while queued": self.left_queued,
+            "Left in prefill": self.left_in_prefill,
+            "Left mid-stream": self.left_mid_stream,
+            "Cancels that the frontend counted": self.ends["abort"],
+            "Prompt tokens computed, then abandoned": self.abandoned_prompt_tokens,
+            f"Free blocks, of {self.total_blocks:,}": self.free_blocks,
+        }
+        sizes = [["MiB after wave", *map(str, range(1, WAVES + 1))]]
+        sizes += [[f"The {side}", *(f"{s:.1f}" for s in ss)] for side, ss in self.mebibytes.items()]
+        verdict = "; ".join(self.problems()) or "no failure, memory flat, all blocks free"
+        table = format_table([[name, f"{count:,}"] for name, count in counts.items()])
+        return f"{table}\n{format_table(sizes)}\nSoak: {verdict}"
+
+
+async def soak(rig: Rig, streams: int, requests: int) -> Soak:
+    ends_before, abandoned_before = await _ends(rig), await _abandoned_prompt_tokens(rig)
+    open_at_once = await open_streams(rig, streams)
+    crowd = Crowd(rig)
+    pids = {"frontend": rig.frontend.pid, "engine": rig.engine_pid}
+    mebibytes: dict[str, list[float]] = {side: [] for side in pids}
+    for wave in range(WAVES):
+        await crowd.send(len(range(wave, requests, WAVES)))
+        held_credits = await _credits_once_settled(rig)
+        for side, pid in pids.items():
+            size = memory(pid)  # the KV pool has a fixed size, and is touched as it is used
+            mebibytes[side].append((size.total - size.kv) / 2**20)
+    status, _ = await rig.at_rest()
+    return Soak(
+        streams=streams,
+        open_at_once=open_at_once,
+        whole=crowd.whole,
+        left_queued=crowd.left_before_a_token["queued"],
+        left_in_prefill=crowd.left_before_a_token["prefill"],
+        left_mid_stream=crowd.left_mid_stream,
+        ends={reason: count - ends_before[reason] for reason, count in (await _ends(rig)).items()},
+        abandoned_prompt_tokens=await _abandoned_prompt_tokens(rig) - abandoned_before,
+        held_credits=held_credits,
+        free_blocks=status.free_blocks,
+        total_blocks=status.total_blocks,
+        mebibytes=mebibytes,
+    )
+
+
+async def _credits_once_settled(rig: Rig) -> int:
+    """The last cancels may still be on their way."""
+    for _ in range(round(SETTLE_TIMEOUT_S / POLL_S)):
+        await asyncio.sleep(POLL_S)
+        held = sum([await rig.metric(f"ring_{k}_credits_in_use") for k in ("request", "page")])
+        if not held:
+            break
+    return held
+
+
+async def _ends(rig: Rig) -> dict[str, int]:
+    return {
+        reason: await rig.metric("request_success_total", finished_reason=reason)
+        for reason in ("length", "abort", "error")
+    }
+
+
+async def _abandoned_prompt_tokens(rig: Rig) -> int:
+    """All that the device computed, less its decodes and the prompts that led to a token."""
+    status, _ = await rig.at_rest()
+    decodes = status.generated_tokens - await rig.metric("time_to_first_token_seconds_count")
+    answered = await rig.metric("prompt_tokens_total")
+    answered -= await rig.metric("prompt_tokens_cached_total")
+    return status.computed_tokens - decodes - answered
