@@ -15,8 +15,9 @@ PATIENCE = 300
 # Bit-identical logits need one instruction set, and an emulated CPU has another than the machine's.
 ENVIRONMENT = KEY.environment() | {"HOSTLESS_CPU_KERNELS": "portable"}
 ENGINE_FLAGS = ["--served-model-name", "tiny", "--max-num-seqs", "4", "--threads", "1"]
-ENGINE_FLAGS += ["--device", "cpu"]
-ENGINE_FLAGS += ["--device", "cpu"]
+# Minutes of work for a guest, in a pool that it can pin in a second or two.
+ENDLESS = 20_000
+ENGINE_FLAGS += ["--device", "cpu", "--kv-cache-tokens", str(ENDLESS + 100)]
 
 
 class Deployment:
@@ -27,18 +28,31 @@ class Deployment:
         self.pair, self.url, self.environment = pair, pair.url, environment
         self._flags = [*map(str, flags), "--rdma-traffic-class", str(self.traffic_class)]
         self.address = f"{pair.engine.address}:5600"
+        self.peer_address = f"{pair.frontend.address}:5600"
         self._model, self._processes = model, processes
         self._status_file = pair.shared / "status.json"
         self.start_frontend()  # first, since peers may start in any order
         self.start_engine()
         observer = [sys.executable, "-P", Path(__file__).with_name("status_observer.py")]
-        self._spawn(pair.engine, [*observer, self.address, self._status_file])
+        tests = {"PYTHONPATH": str(Path(__file__).parents[1])}
+        self._spawn(pair.engine, [*observer, self.address, pair.shared], tests)
 
     def engine_command(self, address):
         return [*HOSTLESS, "engine", self._model, "--listen", address, *self._flags]
 
     def start_engine(self):
         self.engine = self._spawn(self.pair.engine, self.engine_command(self.address))
+
+    @contextmanager
+    def decode_engine(self):
+        """At `peer_address`, beside the frontend."""
+        command = self.engine_command(self.peer_address)
+        command += ["--role", "decode", "--pull-timeout", str(PATIENCE)]
+        with self.pair.frontend.spawn(command, env=self.environment) as peer:
+            try:
+                yield peer
+            finally:
+                print(peer.stderr)  # pytest shows it if the test failed
 
     def start_frontend(self):
         listen = ["--host", self.pair.listen.host, "--port", str(self.pair.listen.port)]
@@ -68,6 +82,29 @@ class Deployment:
             status = wait_until(matches, "the status page", PATIENCE)
         return status
 
+    def order(self, *words):
+        """Has the observer call that method of its `Orders`."""
+        draft, answer = self.pair.shared / "order.draft", self.pair.shared / "answer.json"
+        answer.unlink(missing_ok=True)
+        draft.write_text(json.dumps(words))
+        draft.rename(draft.with_suffix(".json"))
+        wait_until(answer.exists, words[0], PATIENCE)
+        outcome = json.loads(answer.read_text())
+        assert outcome == "done", outcome
+
+    def assert_pulls_by_verbs(self, peer, prompts, new_tokens):
+        """With the engine's host stopped, it is the peer's source and then pulls from the peer."""
+        peer.wait_for("Engine ready", PATIENCE)
+        self.order("meet", self.peer_address)
+        for process, source in ((peer, self.address), (self.engine, self.peer_address)):
+            process.wait_for(f"Can pull KV blocks from {source} by verbs", PATIENCE)
+        scenarios = ("pull_from_a_peer", "follow_a_prefill", "recompute")
+        with self.frozen_host():
+            for scenario, prompt in zip(scenarios, prompts, strict=True):
+                self.order(scenario, prompt, new_tokens)
+        self.order("await_free_blocks")
+        self.order("part")
+
     @contextmanager
     def frozen_host(self):
         status = f"/proc/{self.engine.pid}/status"
@@ -78,5 +115,6 @@ class Deployment:
         finally:
             self.engine.signal(signal.SIGCONT)
 
-    def _spawn(self, node, command):
-        return self._processes.enter_context(node.spawn(command, env=self.environment))
+    def _spawn(self, node, command, variables=None):
+        environment = self.environment | (variables or {})
+        return self._processes.enter_context(node.spawn(command, env=environment))

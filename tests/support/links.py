@@ -15,10 +15,10 @@ PATIENCE = 120
 
 
 @asynccontextmanager
-async def connected(address, key=KEY, device_timeout=PATIENCE, **fabric_options):
+async def connected(address, key=KEY, device_timeout=PATIENCE, patience=PATIENCE, **fabric_options):
     options = FabricOptions(**fabric_options)
     link = EngineLink(Address.parse(str(address)), key, BlockNames, device_timeout, options)
-    await link.open(PATIENCE)
+    await link.open(patience)
     try:
         yield link
     finally:

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from hostless._native import ffi, lib
 from hostless.nic.address import Address
+from hostless.nic.back_off import BackOff
 from hostless.nic.fabric_options import FabricOptions
 from hostless.nic.introductions import introduce
 from hostless.nic.kv_offer import Peer
@@ -31,12 +32,13 @@ class PeerEngine:
     async def meet(self, source, address=None):
         """Returns once its mover is connected to the source."""
         peer = Peer(source.offer.node, str(address or source.address))
+        back_off = BackOff(0.05, 2.0)
         async with asyncio.timeout(PATIENCE):
             while True:
                 answer = await introduce(self.address, KEY, [peer], self.offer.fingerprint)
                 if peer.node in answer.sources:
                     return
-                await asyncio.sleep(0.05)
+                await back_off.pause()
 
     def submit(self, request, source=None, *, blocks=None, follows=False):
         if source:

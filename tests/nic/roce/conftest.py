@@ -16,12 +16,14 @@ def started(booted_guests, long_model):
 
 @pytest.fixture
 def deployment(started):
-    started.await_service()
-    yield started
+    try:
+        started.await_service()
+        yield started
+    finally:
+        logs = started.engine.stderr + started.frontend.stderr
+        print(logs)  # pytest shows it if the test failed
     started.pair.restore()
-    for process in (started.engine, started.frontend):
-        print(process.stderr)  # pytest shows it if the test failed
-        assert "Traceback" not in process.stderr
+    assert "Traceback" not in logs
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,10 @@ import openai
 import pytest
 
 from hostless.testbed.roce.pair import MTU
-from support.clients import ENDLESS, health
+from support.clients import health
+from support.deployments import ENDLESS
 from support.links import generate, request
+from support.numerics import random_ids
 from support.processes import HOSTLESS, Engine
 from support.testbeds import give_up, need_packages
 
@@ -224,3 +226,9 @@ def test_a_killed_frontend_leaves_nothing_and_another_takes_its_place(deployment
     for part in ("bytes of locked memory", "limit is 65,536", "memlock unlimited"):
         assert part in refusal.stderr.splitlines()[-1]
     assert_recovers(deployment, over_shm)
+
+
+def test_blocks_move_while_the_sources_host_is_stopped_and_else_are_recomputed(deployment):
+    """It is last, since the engine goes on dialling its peer."""
+    with deployment.decode_engine() as peer:
+        deployment.assert_pulls_by_verbs(peer, [random_ids(200, seed) for seed in range(3)], 4)
