@@ -15,8 +15,7 @@ _BARE_CALL = rf'{_SPACES}\{{{_SPACES}"({"|".join(CALL_KEYS)})"'
 
 
 def needs_grammar(offer: Offer, answer: GrammarSpec | None) -> bool:
-    strict = any(function.strict for function in offer.allowed.values())
-    return offer.required or strict or not offer.parallel or answer is not None
+    return offer.required or offer.strict or not offer.parallel or answer is not None
 
 
 def call_grammar(habits: Habits, offer: Offer, answer: GrammarSpec | None) -> GrammarSpec:

@@ -97,6 +97,15 @@ class _LlamaBesideJson(Llama):
         return f'"{{" {key} ":" " "? {value} "," " "? {next_key} ":" " "? {arguments} "}}"'
 
 
+class MarkedLlama(Llama):
+    """For a request whose answer could be mistaken for a call: only the mark makes one."""
+
+    mark_is_optional = False
+
+    def beside_json(self) -> CallFormat:
+        return self
+
+
 class Mistral(CallFormat):
     """`[TOOL_CALLS][{"name": "f", "arguments": {}, "id": "…"}, …]`. It reads the newer form too."""
 

@@ -52,6 +52,10 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
     parallel: bool
     legacy: bool
 
+    @property
+    def strict(self) -> bool:
+        return any(function.strict for function in self.allowed.values())
+
 
 def _declines_tools(present: Mapping[str, Any]) -> bool:
     if present.get("function_call") == "none" and not present.get("tools"):

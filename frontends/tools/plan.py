@@ -9,6 +9,7 @@ from . import history
 from .call_grammar import call_grammar, needs_grammar
 from .habits import Habits
 from .history import Turn
+from .lookalikes import kept_apart
 from .offer import Offer
 from .parser import Calling, Parser, Thinking
 
@@ -24,6 +25,8 @@ class OutputPlan:
         *,
         continued: str | None,
     ) -> None:
+        if offer and answer:
+            habits, answer = kept_apart(habits, offer, answer)
         self._habits = habits
         self._offer = offer
         self._answer = answer

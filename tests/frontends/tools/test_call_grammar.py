@@ -157,6 +157,29 @@ def test_with_a_response_format_the_reply_is_calls_or_that_format(constrain, fam
 
 
 @pytest.mark.parametrize(
+    ("schema", "answer", "needs_mark"),
+    [
+        ({"type": "object"}, '{"name": "weather", "a": {"parameters": 1}}', False),
+        ({"$ref": "#/$defs/P", "$defs": {"P": {"type": "object"}}}, '{"name": "clock"}', False),
+        (PERSON | {"properties": {"name": {"const": "arguments"}}}, '{"name":"arguments"}', False),
+        ({"required": ["parameters"]}, '{"parameters": {"city": "Rome"}, "name": "weather"}', True),
+        (None, ONE_CALL["llama"].replace("Köln", "Rome"), True),
+    ],
+)
+def test_no_answer_is_read_as_a_strict_llama_call(constrain, schema, answer, needs_mark):
+    spec = GrammarSpec.json_schema(schema, "p") if schema else GrammarSpec.regex(".*", "p")
+    either = constrain("llama", spec, tools=STRICT)
+    assert either.allows(answer)
+    assert parse(either.make_parser, [answer]) == ("", answer, [])
+    good = "<|python_tag|>" * needs_mark + ONE_CALL["llama"]
+    assert either.allows(good)
+    assert parse(either.make_parser, [good]) == ("", "", [("weather", '{"city": "Köln"}')])
+    bad = good.replace("Köln", "Rome")
+    assert not either.allows(bad)
+    assert not either.allows(bad.replace("parameters", "arguments"))
+
+
+@pytest.mark.parametrize(
     ("family", "prompt", "reasoning"),
     [
         ("thinker", "", ""),
