@@ -35,7 +35,7 @@ def with_ids(turns: list[Turn], *, short: bool) -> list[Turn]:
             unanswered = deque(ids)
             calls = [call | {"id": id} for call, id in zip(calls, ids, strict=True)]
             turn = turn | {"tool_calls": calls}
-        elif turn["role"] in ("tool", "function"):
+        if turn["role"] in ("tool", "function"):
             oldest = unanswered.popleft() if unanswered else None
             id = _id(turn.get("tool_call_id") or oldest, str(place), short)
             turn = turn | {"role": "tool", "tool_call_id": id}
