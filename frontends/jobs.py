@@ -84,7 +84,7 @@ class JobBuilder:
         unsupported.refuse_unsupported(present, unsupported.IN_CHAT)
         if fields.top_logprobs and not fields.logprobs:
             raise bad_field("top_logprobs", "needs `logprobs` to be true.")
-        plan = self.prompts.dialect.plan(present, spec_of(present))
+        plan = self.prompts.plan(present, spec_of(present))
         text = self.prompts.render(conversation, plan)
         constraint = _checked(plan.grammar(text), present)
         cut = tokens_to_keep(fields, limits, 1), fields.truncation_side

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
@@ -14,6 +14,7 @@ from .detokenizer import Detokenizer
 from .engine_request import too_long
 from .fields import ConversationFields
 from .fleet.limits import context_tokens
+from .grammar import GrammarSpec
 from .messages import template_messages
 from .tools.dialect import Dialect
 from .tools.plan import OutputPlan
@@ -33,6 +34,11 @@ class Echo(msgspec.Struct, frozen=True):
     token_starts: Sequence[int]  # may be empty unless the prompt is scored
 
 
+class _ToolTemplate(NamedTuple):
+    template: ChatTemplate
+    dialect: Dialect
+
+
 class PromptBuilder:
     """Its methods raise ApiError for a bad request, and may run on several threads at once."""
 
@@ -42,20 +48,31 @@ class PromptBuilder:
             check_template(chat_template)
         source = chat_template or text.chat_template
         self.vocabulary = Vocabulary(text)
-        self.dialect = Dialect.of(source, self.vocabulary)
+        self._dialect = Dialect.of(source, self.vocabulary)
         self._template: ChatTemplate | str  # or why there is none
         try:
             self._template = ChatTemplate(source, text.special_tokens)
         except HostlessError as error:
             self._template = str(error)
             log.warning("Only /v1/completions will work without --chat-template: %s.", error)
+        self._for_tools = None if chat_template else _tool_template(text, self.vocabulary)
+
+    def plan(self, present: Mapping[str, Any], answer: GrammarSpec | None) -> OutputPlan:
+        """As `Dialect.plan`, for the template that `render` will use."""
+        if self._for_tools:
+            plan = self._for_tools.dialect.plan(present, answer)
+            if plan.template_tools:
+                return plan
+        return self._dialect.plan(present, answer)
 
     def render(self, fields: ConversationFields, plan: OutputPlan) -> str:
-        template = self._template
+        template, dialect = self._template, self._dialect
+        if self._for_tools and plan.template_tools:
+            template, dialect = self._for_tools
         if isinstance(template, str):
             remedy = "Use /v1/completions, or start the server with --chat-template."
             raise bad_field("messages", f"cannot be used: {template}. {remedy}")
-        reasons = self.dialect.habits.reasoning_tags is not None
+        reasons = dialect.habits.reasoning_tags is not None
         variables = _variables(template, fields, reasons) | {"tools": plan.template_tools}
         messages = template_messages(fields.messages, developer_role=template.knows_developer_role)
         render = template.render_open if fields.continue_final_message else template.render
@@ -125,6 +142,17 @@ def listed_prompts(prompt: str | list[int | str | list[int]]) -> Sequence[Given]
     if int in kinds:
         raise bad_field("prompt", "mixes token ids with prompts: give each prompt its own list.")
     return cast(list[Given], prompt)
+
+
+def _tool_template(text: TextAssets, vocabulary: Vocabulary) -> _ToolTemplate | None:
+    if not text.tool_template:
+        return None
+    try:
+        template = ChatTemplate(text.tool_template, text.special_tokens)
+    except HostlessError as error:
+        log.warning("Ignoring the `tool_use` template: %s.", error)
+        return None
+    return _ToolTemplate(template, Dialect.of(text.tool_template, vocabulary))
 
 
 def _cut(prompt: TextOrIds, keep: int, side: str) -> TextOrIds:

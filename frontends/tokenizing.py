@@ -41,7 +41,7 @@ def tokenize(jobs: JobBuilder, body: Mapping[str, Any], limits: Limits) -> bytes
     else:
         conversation = check_fields(present, ConversationFields)
         unsupported.refuse_unsupported(present, unsupported.IN_TOKENIZE)
-        text = jobs.prompts.render(conversation, jobs.prompts.dialect.plan(present, None))
+        text = jobs.prompts.render(conversation, jobs.prompts.plan(present, None))
         param, special = "messages", conversation.add_special_tokens
     if len(text) > MAX_CHARACTERS:
         raise bad_field(param, f"has {len(text)} characters; the limit is {MAX_CHARACTERS}.")

@@ -8,7 +8,7 @@ from .fingerprint import Fingerprint
 from .kv_offer import KvOffer
 
 
-class TextAssets(msgspec.Struct, frozen=True, kw_only=True):
+class TextAssets(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """All that a frontend needs from the model's folder."""
 
     tokenizer_json: bytes
@@ -16,6 +16,7 @@ class TextAssets(msgspec.Struct, frozen=True, kw_only=True):
     special_tokens: dict[str, str]  # for the template: bos_token, eos_token and so on
     end_ids: tuple[int, ...]  # every token that ends a reply
     sampling_defaults: dict[str, Any]  # from generation_config.json, under the API's field names
+    tool_template: str | None = None  # the one named `tool_use`, for chats with tools
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):

@@ -19,9 +19,12 @@ def digest(value: object) -> str:
 
 
 def compact(text: TextAssets) -> TextAssets:
-    """Indentation and line ends in tokenizer.json do not count."""
+    """Indentation and line ends in tokenizer.json do not count.
+
+    Nor does the tool template: pools keep blocks under names that were hashed without it.
+    """
     tokenizer = msgspec.json.format(text.tokenizer_json, indent=-1)
-    return msgspec.structs.replace(text, tokenizer_json=tokenizer)
+    return msgspec.structs.replace(text, tokenizer_json=tokenizer, tool_template=None)
 
 
 def named_settings(

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from ...errors import HostlessError
 
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 MAX_TEXT_BYTES = 256 << 20
 _MAX_QUOTED = 120
 _LFS_POINTER = b"version https://git-lfs"

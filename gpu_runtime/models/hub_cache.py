@@ -15,6 +15,7 @@ import re
 from pathlib import Path
 
 from ...errors import HostlessError
+from .files import TOOL_TEMPLATE
 
 # Most models lack some of these, so their absence alone is no sign of an unfinished download.
 _OPTIONAL = {
@@ -46,6 +47,7 @@ class HubModel:
         self._root = cache_folder() / f"models--{hub_id.replace('/', '--')}"
         self._commit = self._cached_commit()
         self._names = self._cached_names()
+        self._listed_by_hub = False
         self._failure: HostlessError | None = None
 
     def __str__(self) -> str:
@@ -61,6 +63,8 @@ class HubModel:
             return None
         if self._is_downloaded(f"{name}.index.json"):  # the file exists only as shards
             return None
+        if name == TOOL_TEMPLATE and not self._listed_by_hub:
+            return None  # so few have one that it is worth no wait for the Hub
         try:
             names = self.names()
         except HostlessError:
@@ -86,6 +90,7 @@ class HubModel:
             except HostlessError as error:
                 self._failure = error
                 raise
+            self._listed_by_hub = True
             if not self._commit:
                 self._commit = commit
                 self._record(self._root / "refs" / "main", commit)

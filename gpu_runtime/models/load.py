@@ -28,7 +28,7 @@ class Model:
     vocab_size: int  # ids that may be sent or sampled; the logits buffer can be wider
     max_positions: int
     config_digest: str
-    tokenizer_digest: str  # of all of `text`
+    tokenizer_digest: str  # of `text`, but for its tool template
     named_settings: dict[str, dict[str, str]]  # as in `Fingerprint.settings`
 
 

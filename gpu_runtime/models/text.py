@@ -1,15 +1,20 @@
 """Collects what a frontend needs from the model's files, with the priorities of `transformers`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...errors import HostlessError
 from ...nic.engine_info import TextAssets
 from . import byte_tokenizer
-from .files import ModelFiles, read_utf8
+from .files import TOOL_TEMPLATE, ModelFiles, read_utf8
 from .missing import missing_tokenizer
 from .settings import Settings
 from .vocabulary import Vocabulary, read_vocabulary, with_configured_tokens
+
+
+class _Templates(NamedTuple):
+    default: str | None
+    tool_use: str | None = None
 
 
 def read_text(
@@ -22,13 +27,13 @@ def read_text(
     generation = Settings.read(files, "generation_config.json")
     if path is None:
         vocabulary = read_vocabulary(Path("tokenizer.json"), byte_tokenizer.byte_tokenizer_json())
-        template: str | None = byte_tokenizer.CHAT_TEMPLATE
+        templates = _Templates(byte_tokenizer.CHAT_TEMPLATE)
         special_tokens = {"eos_token": byte_tokenizer.END_TOKEN}
         end_ids = set()  # the config's ids belong to another tokenizer
     else:
         settings = Settings.read(files, "tokenizer_config.json")
         vocabulary = with_configured_tokens(read_vocabulary(path, read_utf8(path)), settings)
-        template = _chat_template(files, settings)
+        templates = _chat_templates(files, settings)
         special_tokens = _special_tokens(files, settings)
         end_ids = _end_ids(generation) | _end_ids(config)
 
@@ -37,7 +42,8 @@ def read_text(
         end_ids.add(end_id)
     assets = TextAssets(
         tokenizer_json=vocabulary.tokenizer_json,
-        chat_template=template,
+        chat_template=templates.default,
+        tool_template=templates.tool_use,
         special_tokens=special_tokens,
         end_ids=tuple(sorted(end for end in end_ids if 0 <= end < vocab_size)),
         sampling_defaults=_sampling_defaults(generation),
@@ -55,22 +61,30 @@ def _vocab_size(files: ModelFiles, vocabulary: Vocabulary, rows: int) -> int:
     return min(rows, vocabulary.id_count())
 
 
-def _chat_template(files: ModelFiles, tokenizer_config: Settings) -> str | None:
-    if path := files.find("chat_template.jinja"):
-        return read_utf8(path).decode().replace("\r\n", "\n")
-    return _template_in(tokenizer_config) or _template_in(
-        Settings.read(files, "chat_template.json")
-    )
+def _chat_templates(files: ModelFiles, tokenizer_config: Settings) -> _Templates:
+    if default := files.find("chat_template.jinja"):
+        tool_use = files.find(TOOL_TEMPLATE)
+        return _Templates(_read_template(default), _read_template(tool_use) if tool_use else None)
+    templates = _templates_in(tokenizer_config)
+    if templates.default:
+        return templates
+    last = _templates_in(Settings.read(files, "chat_template.json"))
+    return last if last.default else templates
 
 
-def _template_in(settings: Settings) -> str | None:
-    """Of several named templates, the default."""
+def _read_template(path: Path) -> str:
+    return read_utf8(path).decode().replace("\r\n", "\n")
+
+
+def _templates_in(settings: Settings) -> _Templates:
     value = settings.get("chat_template")
     if isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
         value = {str(entry.get("name")): entry.get("template") for entry in value}
-    if isinstance(value, dict):
-        return Settings(settings.path, value, "chat_template.").text("default", "") or None
-    return settings.text("chat_template", "") or None
+    if not isinstance(value, dict):
+        return _Templates(settings.text("chat_template", "") or None)
+    default = Settings(settings.path, value, "chat_template.").text("default", "")
+    tool_use = value.get("tool_use")
+    return _Templates(default or None, tool_use if isinstance(tool_use, str) else None)
 
 
 def _special_tokens(files: ModelFiles, tokenizer_config: Settings) -> dict[str, str]:

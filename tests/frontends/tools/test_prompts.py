@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from hostless.frontends.api_error import ApiError
 from hostless.frontends.jobs import JobBuilder
@@ -14,6 +15,7 @@ from support.dialects import (
     SPECIAL_TOKENS,
     TEMPLATES,
     THE_TWO_CALLS,
+    TWO_CALLS,
     WEATHER,
     dialect,
     engine_for,
@@ -67,6 +69,29 @@ def test_a_prompt_with_tools_has_the_ids_that_transformers_gives(prompt_ids, fam
         return_dict=False,
     )
     assert prompt_ids(family, history(ids), tools=BOTH) == expected
+
+
+@pytest.mark.parametrize(
+    ("tool_template", "given", "fields", "as_in"),
+    [
+        (TEMPLATES["mistral"], None, {"tools": BOTH}, "mistral"),
+        (TEMPLATES["mistral"], None, {}, "plain"),
+        (TEMPLATES["mistral"], None, {"tools": BOTH, "tool_choice": "none"}, "plain"),
+        (TEMPLATES["mistral"], TEMPLATES["hermes"], {"tools": BOTH}, "hermes"),
+        ("{% for tool in tools %}Action: {{ tool }}{% endfor %}", None, {"tools": BOTH}, "plain"),
+        (TEMPLATES["mistral"] + "{% if %}", None, {"tools": BOTH}, "plain"),
+    ],
+    ids=["tools", "no tools", "declined", "replaced", "unknown format", "broken"],
+)
+def test_the_tool_use_template_serves_requests_with_tools(
+    describe_engine, prompt_ids, tool_template, given, fields, as_in
+):
+    engine = engine_for(describe_engine, "plain")
+    jobs = JobBuilder(replace(engine.text, tool_template=tool_template), ["m"], given)
+    job = jobs.chat({"messages": [QUESTION], **fields}, engine.limits)
+    assert job.prompts[0].request.prompt == prompt_ids(as_in, **fields)
+    if job.new_parser:
+        assert parse(job.new_parser, [TWO_CALLS[as_in]]) == ("", "", THE_TWO_CALLS)
 
 
 def test_a_template_that_ignores_tools_is_given_them_as_text(prompt):
@@ -174,3 +199,10 @@ def test_a_bad_tool_field_is_refused_by_name(prompt, fields, param):
 def test_nulls_in_a_tool_mean_absent(prompt):
     nulls = tools(CLOCK, description=None, parameters=None, strict=None)
     assert prompt("hermes", tools=nulls, tool_choice=None) == prompt("hermes", tools=tools(CLOCK))
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "plain"])
+@pytest.mark.parametrize("role", ["system", "user", "tool", "function"])
+def test_calls_in_a_message_of_any_role_make_a_prompt(prompt_ids, family, role):
+    calls = history(["a", "bb"])[1]
+    assert prompt_ids(family, [QUESTION, calls | {"role": role}], tools=BOTH)

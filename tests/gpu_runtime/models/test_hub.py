@@ -217,3 +217,14 @@ def test_deleting_the_damaged_file_that_the_message_names_mends_the_cache(hub):
     blob.unlink()
     hub.load()
     assert hub.downloaded() == {max(SHARDS)}
+
+
+def test_a_tool_template_comes_with_the_model_and_is_never_asked_for_alone(hub):
+    name = "additional_chat_templates/tool_use.jinja"
+    (hub.folder / name).parent.mkdir()
+    for template in (name, "chat_template.jinja"):
+        (hub.folder / template).write_text("text")
+    hub.load()
+    (hub.cached / "snapshots" / COMMIT / name).unlink()
+    hub.load()
+    assert not hub.requests

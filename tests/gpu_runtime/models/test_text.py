@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import pytest
 from tokenizers import Tokenizer
 
@@ -33,6 +34,19 @@ def test_the_template_is_found_wherever_it_is(folder, edit, jinja, in_config, in
     if in_json:
         edit(folder / "chat_template.json", chat_template=in_json)
     assert text_of(folder).chat_template == expected
+
+
+def test_a_tool_template_is_found_and_renames_no_block(folder, edit):
+    edit(folder / "tokenizer_config.json", chat_template="named")
+    without = load_model(str(folder))
+    assert b"tool_template" not in msgspec.msgpack.encode(without.text)
+    edit(folder / "tokenizer_config.json", chat_template=NAMED)
+    named = load_model(str(folder))
+    assert (named.text.tool_template, named.tokenizer_digest) == ("tools", without.tokenizer_digest)
+    (folder / "chat_template.jinja").write_text("jinja")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("in a file")
+    assert text_of(folder).tool_template == "in a file"
 
 
 @pytest.mark.slow
