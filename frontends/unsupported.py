@@ -26,7 +26,6 @@ _IN_BOTH: NeutralValues = {
     "logprob_token_ids": (),
     "priority": (0,),
     "kv_transfer_params": ({},),
-    "ec_transfer_params": ({},),
     "vllm_xargs": ({},),
 }
 

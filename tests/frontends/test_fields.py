@@ -145,6 +145,7 @@ def test_nulls_neutral_values_and_harmless_fields_change_nothing(jobs, route, sh
         for value in values:
             assert route(jobs, seed=1, **{name: value}) == plain
     harmless = {"user": "u", "metadata": {"a": "b"}, "store": True, "stream_options": {}}
+    harmless["ec_transfer_params"] = {"a": 1}
     assert route(jobs, seed=1, stop="", logprobs=False, **harmless) == plain
 
 
