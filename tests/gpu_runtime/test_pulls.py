@@ -38,6 +38,7 @@ FLAGS = {
     "evicting": ["--fabric", "tcp", "--kv-cache-tokens", SMALL_POOL],
     "late": ["--fabric", "tcp"],
     "doomed": ["--fabric", "tcp"],
+    "leaving": ["--shutdown-timeout", 0],
 }
 SEEDS = itertools.count()
 both_fabrics = pytest.mark.parametrize("fabric", ["shm", "tcp"])
@@ -259,3 +260,15 @@ def test_two_copies_whose_prefixes_fit_together_and_whose_prompts_do_not(between
         assert (growth["pulled_blocks"], growth["abandoned_pulls"]) == (24, 0)
 
     between("shm", "small", scenario)
+
+
+def test_an_engine_stops_cleanly_in_the_middle_of_a_pull(between, processes):
+    leaving = processes("leaving")
+
+    async def scenario(source, destination):
+        destination.submit(sampled(new_prompt(200)), source, follows=True)
+        await until(lambda: destination.counters()["reserved_blocks"])
+        leaving.process.terminate()
+        assert leaving.finish() == 0
+
+    between("tcp", "leaving", scenario)
