@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -24,6 +24,13 @@ from .workers.board import Board
 
 Body = Mapping[str, Any] | bytes  # a request's fields, or their JSON
 Result = TypeVar("Result")
+
+
+class Derived(NamedTuple):
+    """Fields that were made from a body, and cost about as much to read as it does."""
+
+    fields: Mapping[str, Any]
+    raw: bytes
 
 
 class Service:
@@ -54,7 +61,7 @@ class Service:
         self._idle.set()
         self._closed = False
 
-    async def chat(self, body: Body, tenant: str = "") -> Job:
+    async def chat(self, body: Body | Derived, tenant: str = "") -> Job:
         return await self._job(self._jobs.chat, body, tenant)
 
     async def completion(self, body: Body, tenant: str = "") -> Job:
@@ -70,10 +77,14 @@ class Service:
         limits = self.fleet.limits()
         return await self.read(body, lambda fields: detokenize(self._jobs, fields, limits))
 
-    async def read(self, body: Body, work: Callable[[Mapping[str, Any]], Result]) -> Result:
+    async def read(
+        self, body: Body | Derived, work: Callable[[Mapping[str, Any]], Result]
+    ) -> Result:
         """Runs `work` on the body's fields: on a thread, unless the body is known to be short."""
         if isinstance(body, bytes):
             return await self.workers.read(lambda raw: work(parse_body(raw)), body)
+        if isinstance(body, Derived):
+            return await self.workers.read(lambda _: work(body.fields), body.raw)
         return await self.workers.run(lambda: work(body))
 
     def start(self, job: Job) -> Run:
@@ -109,7 +120,10 @@ class Service:
         self._grammars.close()
 
     async def _job(
-        self, build: Callable[[Mapping[str, Any], Limits, str], Job], body: Body, tenant: str
+        self,
+        build: Callable[[Mapping[str, Any], Limits, str], Job],
+        body: Body | Derived,
+        tenant: str,
     ) -> Job:
         arrived, limits = time.monotonic(), self.fleet.limits()
         job = await self.read(body, lambda fields: build(fields, limits, tenant))

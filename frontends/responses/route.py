@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..api_error import ApiError
 from ..http_replies import read_body, send_stream, send_whole
-from ..service import Service
+from ..service import Derived, Service
 from .reply import ResponseReply
 from .translation import in_own_terms, translate
 
@@ -18,7 +18,7 @@ async def respond(service: Service, request: web.Request) -> web.StreamResponse:
         arrived = time.monotonic()
         translation = await service.read(body, translate)
         try:
-            job = await service.chat(translation.chat, request.get("tenant", ""))
+            job = await service.chat(Derived(translation.chat, body), request.get("tenant", ""))
             # A client that leaves cancels this task, and so its run.
             with service.start(replace(job, arrived=arrived)) as run:
                 request["run"] = run

@@ -162,6 +162,21 @@ def test_long_prompts_wait_within_a_bound_and_stall_nobody(server, slow_tokenizi
     assert server.answer(long).status == server.complete(prompt="x" * 100_000).status == 200
 
 
+def test_responses_wait_for_a_thread_only_if_long_and_within_the_bound(
+    slow_tokenizing, start_server, monkeypatch
+):
+    monkeypatch.setattr(text_workers, "THREADS", 1)
+    monkeypatch.setattr(text_workers, "MAX_WAITING_BYTES", 150_000)
+    server, (started, finish) = start_server(), slow_tokenizing
+    long = server.send("POST", "/v1/responses", {"input": "x" * 100_000})
+    assert started.wait(20)
+    assert server.request("POST", "/v1/responses", {"input": "Hi"}).status == 200
+    assert len(server.fleet.requests) == 1
+    server.request("POST", "/v1/responses", {"input": "x" * 100_000}).error(429)
+    finish.set()
+    assert server.answer(long).status == 200
+
+
 def test_a_request_that_is_being_tokenized_at_shutdown_gets_503(server, slow_tokenizing):
     started, _ = slow_tokenizing
     long = server.send("POST", "/v1/completions", {"prompt": "x" * 100_000})
