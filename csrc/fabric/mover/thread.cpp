@@ -20,6 +20,8 @@ constexpr std::chrono::microseconds kShortestPause = 50us, kLongestPause = 2ms;
 constexpr std::chrono::milliseconds kPauseWithoutSources = 250ms;
 // The device needs the cores just after a pull, for the request's first token.
 constexpr std::chrono::milliseconds kRestBeforePages = 250ms;
+// It may share a core with the device, so it rests this many times as long as each page took.
+constexpr int kRestPerPage = 8;
 
 int checked(int fd) {
   if (fd < 0) throw std::system_error(errno, std::generic_category());
@@ -112,9 +114,13 @@ void HlMoverThread::run() {
       worked_at_ = Clock::now();
     } else if (activity.reading) {
       mover_.wait(pause_after(Clock::now() - worked_at_));
-    } else if (wants_pages() && Clock::now() - worked_at_ >= kRestBeforePages) {
+    } else if (wants_pages() && Clock::now() >= page_due_at()) {
       turn.unlock();
+      const auto began = Clock::now();
       pages_.extend_lead();
+      const auto ended = Clock::now();
+      rested_at_ =
+          ended + std::min<Clock::duration>(kRestPerPage * (ended - began), kRestBeforePages);
     } else {
       const auto longest = longest_sleep(activity);
       turn.unlock();
@@ -123,10 +129,17 @@ void HlMoverThread::run() {
   }
 }
 
+auto HlMoverThread::page_due_at() const -> Clock::time_point {
+  return std::max(worked_at_ + kRestBeforePages, rested_at_);
+}
+
 auto HlMoverThread::longest_sleep(const hl::Activity& activity) const
     -> std::optional<Clock::duration> {
   if (activity.pause_ns) return std::chrono::nanoseconds(*activity.pause_ns);
-  if (wakes_mover_.fd() >= 0) return wants_pages() ? std::optional(kRestBeforePages) : std::nullopt;
+  if (wakes_mover_.fd() >= 0) {
+    if (!wants_pages()) return std::nullopt;
+    return std::max(page_due_at() - Clock::now(), Clock::duration::zero());
+  }
   if (!mover_.has_sources()) return kPauseWithoutSources;
   return pause_after(Clock::now() - worked_at_);
 }

@@ -40,6 +40,7 @@ struct HlMoverThread {
   hl::Activity step();
   void run();
   bool wants_pages() const { return mover_.has_sources() && pages_.lead_is_short(); }
+  Clock::time_point page_due_at() const;
   std::optional<Clock::duration> longest_sleep(const hl::Activity& activity) const;
   void sleep(std::optional<Clock::duration> longest) const;
 
@@ -47,6 +48,7 @@ struct HlMoverThread {
 
   // The thread's own.
   Clock::time_point worked_at_;
+  Clock::time_point rested_at_;  // from getting the last page ready
   hl::mover::PoolPages pages_;
 
   // A caller waits for `mutex_` while it holds the turnstile, so a busy thread cannot starve it.
