@@ -29,6 +29,8 @@ class ChatTemplate:
         if not source:
             raise HostlessError("the model has no chat template")
         self._template = _compile(source, "the model's chat template")
+        # Jinja copies these for each chat, and its own chain of maps is slow to copy.
+        self._template.globals = dict(self._template.globals)
         self._variables = {**special_tokens, "tools": None, "documents": None}
         self._words = frozenset(re.findall(r"\w+", source))
         self.knows_developer_role = re.search(r"""["']developer["']""", source) is not None

@@ -1,6 +1,7 @@
 """Reads a request's body from HTTP, and writes its reply there."""
 
 import asyncio
+from contextlib import nullcontext
 from typing import Protocol
 
 import msgspec
@@ -34,9 +35,16 @@ class Sendable(Protocol):
     def events(self) -> bytes: ...
 
 
+class EventStream(web.StreamResponse):
+    """Its headers go out with its first write, which spares the client a wake-up."""
+
+    _send_headers_immediately = False  # an aiohttp that lacks this sends them on their own
+
+
 async def read_body(request: web.Request) -> bytes:
     try:
-        async with asyncio.timeout(BODY_SECONDS):
+        # A short body has come with its headers, and needs no timer.
+        async with nullcontext() if request.content.is_eof() else asyncio.timeout(BODY_SECONDS):
             body = request["body"] = await request.read()  # kept for its log line
             return body
     except web.HTTPRequestEntityTooLarge:
@@ -60,10 +68,20 @@ async def send_whole(request: web.Request, reply: Sendable, workers: TextWorkers
 
 
 async def send_stream(request: web.Request, reply: Sendable) -> web.StreamResponse:
-    run = reply.run
-    response = web.StreamResponse(headers=STREAM_HEADERS | {ENGINE_HEADER: str(run.engine)})
+    response = EventStream(headers=STREAM_HEADERS | {ENGINE_HEADER: str(reply.run.engine)})
     await response.prepare(request)
     events = reply.opening_events() + reply.events()
+    if reply.done:
+        await response.write_eof(events)
+    else:
+        await response.write(events)
+        # In a task of its own, or each token would resume every middleware above this.
+        await asyncio.create_task(_relay(reply, response))
+    return response
+
+
+async def _relay(reply: Sendable, response: web.StreamResponse) -> None:
+    run, events = reply.run, reply.events()
     while not reply.done:
         # Asked for before the write, which may wait, so that no token is overlooked.
         news = None if reply.behind else run.news()
@@ -73,4 +91,3 @@ async def send_stream(request: web.Request, reply: Sendable) -> web.StreamRespon
         await (news or asyncio.sleep(0))
         events = reply.events()
     await response.write_eof(events)
-    return response

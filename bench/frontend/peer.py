@@ -16,6 +16,7 @@ import msgspec
 import uvloop
 from aiohttp import web
 
+from ...frontends.http_replies import STREAM_HEADERS, EventStream
 from ..client import CHAT_COMPLETIONS, MODELS
 from ..servers import LOOPBACK, Launch, Server, running
 
@@ -43,7 +44,7 @@ class _Player:
 
     async def reply(self, request: web.Request) -> web.StreamResponse:
         await request.read()
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        response = EventStream(headers=STREAM_HEADERS)
         await response.prepare(request)
         *earlier, last = self._script.writes
         for data in earlier:
