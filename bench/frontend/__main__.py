@@ -15,7 +15,7 @@ from .rig import rigged
 from .soak import Soak, soak
 from .streaming import Streaming, measure_streaming
 
-PARTS = ("streaming", "first-token", "soak")
+PARTS = ("soak", "streaming", "first-token")  # the soak needs a heap that is still small
 LEAST_SEATS = 256
 
 
@@ -37,7 +37,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=count, default=3, metavar="N", help="of streaming, for each side")
     add("--requests", type=count, default=500, metavar="N", help="whose first token is timed")
     add("--soak-streams", type=count, default=1000, metavar="N", help="that are open at once")
-    add("--soak-requests", type=count, default=10000, metavar="N", help="that follow them")
+    add(
+        "--soak-requests",
+        type=count,
+        default=10000,
+        metavar="N",
+        help="that follow them; half as many go before",
+    )
     add("--json", metavar="FILE", help="also write the figures to FILE")
     args = parser.parse_args()
     if args.requests < 2:

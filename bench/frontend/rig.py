@@ -42,11 +42,12 @@ _TEXT_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
 
 class Rig:
-    def __init__(self, frontend: Server, engine_pid: int, node: NodeReader, words: list[str]):
+    def __init__(self, frontend: Server, engine_pid: int, node: NodeReader, words: dict[str, int]):
         self.frontend = frontend
         self.engine_pid = engine_pid
+        self.word_id = next(iter(words.values()))
         self._node = node
-        self._prompts = PromptMaker(words, random.Random(0))
+        self._prompts = PromptMaker(list(words), random.Random(0))
 
     def chat(self, words: int, tokens: int) -> dict[str, object]:
         """A new message of `words` tokens, for a stream of exactly `tokens`."""
@@ -93,7 +94,7 @@ async def rigged(text_model: str, seats: int) -> AsyncIterator[Rig]:
         reading = await dial_reader(address, key, FabricOptions(), None, blocks=False)
         node = stack.enter_context(closing(NodeReader(reading, START_TIMEOUT_S)))
         async with running(Launch("the frontend", command, environment)) as frontend:
-            yield Rig(frontend, engine.pid, node, list(checkpoint.word_ids))
+            yield Rig(frontend, engine.pid, node, checkpoint.word_ids)
 
 
 def check_whole(reply: Reply, tokens: int) -> None:

@@ -2,6 +2,8 @@
 
 import asyncio
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 
 from ..table import format_table
 from ..versus_llama_cpp.process_stats import memory
@@ -10,7 +12,9 @@ from .traffic import Crowd, open_streams
 
 WAVES = 5
 WARM_UP_WAVES = 2
-MOST_GROWTH_MIB = 2.0  # of each side, from the end of the warm-up to the end
+# After the warm-up. A leak adds to every wave; a largest batch so far touches a huge page once.
+MOST_MEDIAN_GROWTH_MIB = 0.5  # in a wave
+MOST_GROWTH_MIB = 8.0  # in all
 POLL_S = 0.05
 
 
@@ -52,16 +56,17 @@ class Soak:
         if self.held_credits:
             found.append(f"{self.held_credits} of the rings' credits are still held")
         for side, sizes in self.mebibytes.items():
-            if (growth := sizes[-1] - sizes[WARM_UP_WAVES - 1]) > MOST_GROWTH_MIB:
-                found.append(f"the {side} grew by {growth:.1f} MiB after the warm-up")
+            growths = [after - before for before, after in pairwise(sizes[WARM_UP_WAVES - 1 :])]
+            if median(growths) > MOST_MEDIAN_GROWTH_MIB or sum(growths) > MOST_GROWTH_MIB:
+                found.append(f"the {side} grew by {sum(growths):.1f} MiB once warm")
         return found
 
     def report(self) -> str:
         counts = {
             "Streams open at once": self.open_at_once,
             "Requests read to their end": self.whole,
-            "Left while queued": self.left_queued,
-            "Left in prefill": self.left_in_prefill,
+            "Left before a token, aimed at the queue": self.left_queued,
+            "Left before a token, aimed at prefill": self.left_in_prefill,
             "Left mid-stream": self.left_mid_stream,
             "Cancels that the frontend counted": self.ends["abort"],
             "Prompt tokens computed, then abandoned": self.abandoned_prompt_tokens,
@@ -76,16 +81,11 @@ class Soak:
 
 async def soak(rig: Rig, streams: int, requests: int) -> Soak:
     ends_before, abandoned_before = await _ends(rig), await _abandoned_prompt_tokens(rig)
-    open_at_once = await open_streams(rig, streams)
     crowd = Crowd(rig)
-    pids = {"frontend": rig.frontend.pid, "engine": rig.engine_pid}
-    mebibytes: dict[str, list[float]] = {side: [] for side in pids}
-    for wave in range(WAVES):
-        await crowd.send(len(range(wave, requests, WAVES)))
-        held_credits = await _credits_once_settled(rig)
-        for side, pid in pids.items():
-            size = memory(pid)  # the KV pool has a fixed size, and is touched as it is used
-            mebibytes[side].append((size.total - size.kv) / 2**20)
+    # The streams leave much of the heap free, where a leak would hide. So some requests go first.
+    mebibytes = await _waves(rig, crowd, requests // 2, "before the streams")
+    open_at_once = await open_streams(rig, streams)
+    mebibytes |= await _waves(rig, crowd, requests, "after the streams")
     status, _ = await rig.at_rest()
     return Soak(
         streams=streams,
@@ -96,11 +96,23 @@ async def soak(rig: Rig, streams: int, requests: int) -> Soak:
         left_mid_stream=crowd.left_mid_stream,
         ends={reason: count - ends_before[reason] for reason, count in (await _ends(rig)).items()},
         abandoned_prompt_tokens=await _abandoned_prompt_tokens(rig) - abandoned_before,
-        held_credits=held_credits,
+        held_credits=await _credits_once_settled(rig),
         free_blocks=status.free_blocks,
         total_blocks=status.total_blocks,
         mebibytes=mebibytes,
     )
+
+
+async def _waves(rig: Rig, crowd: Crowd, requests: int, when: str) -> dict[str, list[float]]:
+    pids = {f"frontend {when}": rig.frontend.pid, f"engine {when}": rig.engine_pid}
+    mebibytes: dict[str, list[float]] = {side: [] for side in pids}
+    for wave in range(WAVES):
+        await crowd.send(len(range(wave, requests, WAVES)))
+        await _credits_once_settled(rig)
+        for side, pid in pids.items():
+            size = memory(pid)  # the KV pool has a fixed size, and is touched as it is used
+            mebibytes[side].append((size.total - size.kv) / 2**20)
+    return mebibytes
 
 
 async def _credits_once_settled(rig: Rig) -> int:

@@ -49,6 +49,10 @@ class Crowd:
         plans = iter([next(self._plans) for _ in range(requests)])
         await asyncio.gather(*(self._client(plans) for _ in range(CLIENTS)))
 
+    def _chat(self, words: int, tokens: int) -> dict[str, object]:
+        """It repeats one word, or the frontend's bounded cache of spellings would go on filling."""
+        return self._rig.chat(words, tokens) | {"logit_bias": {str(self._rig.word_id): 100}}
+
     def _shuffled_plans(self) -> Iterator[str]:
         while True:
             yield from self._random.sample(PLANS, len(PLANS))
@@ -65,7 +69,7 @@ class Crowd:
 
     async def _stay(self, connection: Connection) -> None:
         tokens = self._random.randint(*REPLY_TOKENS)
-        connection.send(self._rig.chat(self._random.randint(*SHORT_WORDS), tokens))
+        connection.send(self._chat(self._random.randint(*SHORT_WORDS), tokens))
         self._ahead = connection.begun
         await asyncio.wait([connection.ended], timeout=REPLY_TIMEOUT_S)
         check_whole(connection.recording().reply, tokens)
@@ -73,7 +77,7 @@ class Crowd:
 
     async def _leave(self, connection: Connection, plan: str) -> None:
         words = self._random.randint(*(LONG_WORDS if plan == "prefill" else SHORT_WORDS))
-        connection.send(self._rig.chat(words, ENDLESS_TOKENS))
+        connection.send(self._chat(words, ENDLESS_TOKENS))
         if plan == "prefill" and self._ahead:
             # Prompts are computed in order, so this one begins as the one ahead is answered.
             await asyncio.wait([self._ahead], timeout=REPLY_TIMEOUT_S)

@@ -24,13 +24,13 @@ SOUND = Soak(
     held_credits=0,
     free_blocks=64,
     total_blocks=64,
-    mebibytes={"frontend": [50, 60, 60, 61, 61]},
+    mebibytes={"frontend": [50, 60, 60, 62, 62]},
 )
 
 
 @pytest.mark.slow
 def test_every_part_runs_on_real_processes(tiny_model, tmp_path):
-    sizes = "--streams 4 --tokens 24 --rounds 1 --requests 3 --soak-streams 4 --soak-requests 45"
+    sizes = "--streams 4 --tokens 24 --rounds 1 --requests 3 --soak-streams 4 --soak-requests 18"
     command = [sys.executable, "-P", "-m", "hostless.bench.frontend", *sizes.split()]
     command += ["--model", tiny_model, "--json", tmp_path / "out"]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -45,7 +45,7 @@ def test_every_part_runs_on_real_processes(tiny_model, tmp_path):
         assert len(times["whole"]) == len(times["peer"]) == 3
         assert all(0 < d < w for d, w in zip(times["device"], times["whole"], strict=True))
     soak = Soak(**figures["soak"])
-    assert (soak.whole, soak.left) == (30, 15)
+    assert (soak.whole, soak.left) == (18, 9)
     assert done.returncode == bool(soak.problems())
     assert (soak.ends["error"], soak.held_credits, soak.free_blocks) == (0, 0, soak.total_blocks)
 
@@ -60,6 +60,7 @@ def test_every_part_runs_on_real_processes(tiny_model, tmp_path):
         ({"free_blocks": 63}, "1 blocks are still held"),
         ({"held_credits": 2}, "credits are still held"),
         ({"mebibytes": {"engine": [50, 60, 61, 62, 63]}}, "the engine grew by 3.0 MiB"),
+        ({"mebibytes": {"engine": [50, 60, 60, 69, 69]}}, "the engine grew by 9.0 MiB"),
     ],
 )
 def test_the_soak_names_each_fault(fault, words):
