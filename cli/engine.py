@@ -5,7 +5,6 @@ import logging
 import os
 import socket
 import threading
-import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -14,6 +13,7 @@ from typing import Any, NoReturn
 from ..errors import HostlessError
 from ..gpu_runtime.options import MOST_FRONTENDS, ROLES, EngineOptions
 from . import arguments, signals, streams
+from .stop import Stop
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _host(args: argparse.Namespace, stop_requests: int, on_ready: Callable[[str], None]) -> None:
-    stop = _Stop(stop_requests)
+    stop = Stop(stop_requests)
     # The host does no linear algebra, so numpy need not start a thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from tqdm import tqdm
@@ -117,24 +117,3 @@ def _host(args: argparse.Namespace, stop_requests: int, on_ready: Callable[[str]
         stop.serving = True
         on_ready(str(handshakes.address))
         host(engine, handshakes, stop.wanted, args.shutdown_timeout, fabrics)
-
-
-class _Stop:
-    """A byte from `requests`, or its end, makes `wanted` readable. While the model loads, or the
-    second time, it ends the process instead: from a thread, which no download can hold up.
-    """
-
-    def __init__(self, requests: int) -> None:
-        self.serving = False
-        self.wanted = os.eventfd(0)
-        threading.Thread(target=self._watch, args=[requests], daemon=True).start()
-
-    def _watch(self, requests: int) -> None:
-        os.read(requests, 1)
-        if not self.serving:
-            os._exit(0)
-        echoes_end = time.monotonic() + signals.ECHO_SECONDS
-        os.eventfd_write(self.wanted, 1)
-        while os.read(requests, 1):
-            if time.monotonic() > echoes_end:
-                os._exit(0)

@@ -1,5 +1,6 @@
 """/tokenize and /detokenize, with vLLM's fields."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from .jobs import JobBuilder
 # Not the context's length: clients ask in order to learn that a text is over it.
 MAX_CHARACTERS = 1 << 22
 MAX_TOKENS = 1 << 21
+MAX_TEXT_BYTES = 1 << 24
 
 
 class TokenizeFields(msgspec.Struct):
@@ -61,4 +63,8 @@ def detokenize(jobs: JobBuilder, body: Mapping[str, Any], limits: Limits) -> byt
     fields = check_fields(present_fields(body), DetokenizeFields)
     jobs.check_model(fields.model)
     check_ids("tokens", fields.tokens, limits)
+    counts = Counter(fields.tokens).items()
+    size = sum(len(jobs.vocabulary.token_bytes(id)) * count for id, count in counts)
+    if size > MAX_TEXT_BYTES:
+        raise bad_field("tokens", f"spell {size} bytes; the limit is {MAX_TEXT_BYTES}.")
     return msgspec.json.encode({"prompt": jobs.vocabulary.decode(fields.tokens)})

@@ -8,7 +8,8 @@ from ...nic.address import Address
 from ...nic.cluster_key import ClusterKey
 from ...nic.engine_info import EngineInfo, Limits
 from ...nic.fabric_options import FabricOptions
-from ...nic.link import EngineLink, Ticket
+from ...nic.link import EngineLink
+from ...nic.ticket import Ticket
 from ...nic.usage import Usage, totals
 from ...ringbuf.dispatcher import Listener
 from ...ringbuf.records import End, Request

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from ...nic.address import Address
-from ...nic.link import LinkDown, QueueFull, Ticket
+from ...nic.ticket import LinkDown, QueueFull, Ticket
 from ...ringbuf.dispatcher import Listener, tell_final
 from ...ringbuf.encoding import BlockNamer, given_tokens
 from ...ringbuf.mask import Mask, mask_bytes

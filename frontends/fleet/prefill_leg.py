@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
-from ...nic.link import EngineLink, LinkDown, QueueFull, Ticket
+from ...nic.link import EngineLink
 from ...nic.session import TICK_SECONDS
+from ...nic.ticket import LinkDown, QueueFull, Ticket
 from ...ringbuf.records import End, Final, KvSource, Request, Sampling, Token
 
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from ...errors import HostlessError
 from ...nic.address import Address
 from ...nic.engine_info import EngineInfo, Limits
-from ...nic.link import EngineLink, LinkDown, nobody_answered, queue_full
-from ...nic.ticket import NO_MASKS, MasksUnsupported
+from ...nic.link import EngineLink, nobody_answered, queue_full
+from ...nic.ticket import NO_MASKS, LinkDown, MasksUnsupported
 from ...ringbuf.records import Request
 from .limits import FleetLimits
 from .member import Member

@@ -7,7 +7,7 @@ import pytest
 
 from hostless.frontends import jobs
 from hostless.frontends.run import Run
-from hostless.nic.link import QueueFull
+from hostless.nic.ticket import QueueFull
 from hostless.ringbuf.records import End, Final
 
 USAGE = {"stream": True, "stream_options": {"include_usage": True}}

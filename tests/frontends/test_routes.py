@@ -9,7 +9,7 @@ import pytest
 from hostless.frontends import http_replies, text_workers
 from hostless.frontends.jobs import JobBuilder
 from hostless.frontends.vocabulary import Vocabulary
-from hostless.nic.link import LinkDown, QueueFull
+from hostless.nic.ticket import LinkDown, QueueFull
 
 BODY = '{"prompt": "é"}'
 

@@ -153,6 +153,14 @@ def test_a_bad_request_for_tokens_is_refused_by_name(server, path, body, param):
     assert server.request("POST", path, body).error(400)["param"] == param
 
 
+def test_ids_that_spell_too_much_text_are_refused(server, monkeypatch):
+    monkeypatch.setattr(tokenizing, "MAX_TEXT_BYTES", 8)
+    the = server.ids(" the")
+    assert server.request("POST", "/detokenize", {"tokens": the * 2}).json["prompt"] == " the the"
+    refusal = server.request("POST", "/detokenize", {"tokens": the * 3}).error(400)
+    assert "12 bytes" in refusal["message"]
+
+
 def test_reasoning_is_counted_and_has_logprobs_even_where_it_is_left_out(start_server):
     server = start_server(chat_template="{{ messages[0].content }}{{ '</think>' if never }}")
     thought = server.ids("<think>hm</think>")

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from hostless.nic import tcp
-from hostless.nic.link import LinkDown
+from hostless.nic.ticket import LinkDown
 from hostless.ringbuf.records import End
 from support.clients import ENDLESS, Stream, complete, health, text_of
 from support.links import Reply, all_free, connected, request, until

@@ -12,7 +12,7 @@ import pytest
 
 from hostless.nic import link as link_module
 from hostless.nic import shm
-from hostless.nic.link import LinkDown, QueueFull
+from hostless.nic.ticket import LinkDown, QueueFull
 from hostless.ringbuf.records import End
 from hostless.testbed.tiny_models import VOCAB_SIZE
 from support.clients import ENDLESS

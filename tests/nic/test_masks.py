@@ -8,7 +8,7 @@ import pytest
 from hostless.frontends.fleet.fleet import Fleet
 from hostless.nic import dial
 from hostless.nic.address import Address
-from hostless.nic.link import MasksUnsupported
+from hostless.nic.ticket import MasksUnsupported
 from hostless.ringbuf.mask import mask_bytes
 from hostless.ringbuf.records import End
 from hostless.testbed.tiny_models import VOCAB_SIZE

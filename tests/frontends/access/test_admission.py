@@ -6,7 +6,7 @@ import pytest
 from hostless.frontends.access.admission import Admission
 from hostless.frontends.api_error import ApiError
 from hostless.frontends.workers.board import Board, shared_memory
-from hostless.nic.link import LinkDown
+from hostless.nic.ticket import LinkDown
 from hostless.ringbuf.records import End, Final
 
 

@@ -11,7 +11,8 @@ from hostless.frontends.fleet.fleet import Fleet
 from hostless.kvfabric.block_names import BlockNames
 from hostless.nic import link as link_module
 from hostless.nic.address import Address
-from hostless.nic.link import EngineLink, LinkDown, QueueFull
+from hostless.nic.link import EngineLink
+from hostless.nic.ticket import LinkDown, QueueFull
 from hostless.ringbuf.dispatcher import Dispatcher
 from hostless.ringbuf.records import End
 from support.clusters import prompt_of
