@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import nullcontext
+from functools import partial
 from typing import Protocol
 
 import msgspec
@@ -68,26 +69,30 @@ async def send_whole(request: web.Request, reply: Sendable, workers: TextWorkers
 
 
 async def send_stream(request: web.Request, reply: Sendable) -> web.StreamResponse:
-    response = EventStream(headers=STREAM_HEADERS | {ENGINE_HEADER: str(reply.run.engine)})
+    run = reply.run
+    response = EventStream(headers=STREAM_HEADERS | {ENGINE_HEADER: str(run.engine)})
     await response.prepare(request)
-    events = reply.opening_events() + reply.events()
-    if reply.done:
-        await response.write_eof(events)
-    else:
-        await response.write(events)
-        # In a task of its own, or each token would resume every middleware above this.
-        await asyncio.create_task(_relay(reply, response))
+    if request.transport and response.headers.get("Transfer-Encoding") == "chunked":
+        run.bell.stand_in = partial(_write_at_once, reply, request.transport)
+    try:
+        events = reply.opening_events() + reply.events()
+        while not reply.done:
+            # Asked for before the write, which may wait, so that no token is overlooked.
+            news = None if reply.behind else run.news()
+            await response.write(events)  # even if there are none, for the headers
+            # A backlog goes out in turns with the other streams.
+            await (news or asyncio.sleep(0))
+            events = reply.events()
+    finally:
+        run.bell.stand_in = None
+    await response.write_eof(events)
     return response
 
 
-async def _relay(reply: Sendable, response: web.StreamResponse) -> None:
-    run, events = reply.run, reply.events()
-    while not reply.done:
-        # Asked for before the write, which may wait, so that no token is overlooked.
-        news = None if reply.behind else run.news()
-        if events:
-            await response.write(events)
-        # A backlog goes out in turns with the other streams.
-        await (news or asyncio.sleep(0))
-        events = reply.events()
-    await response.write_eof(events)
+def _write_at_once(reply: Sendable, transport: asyncio.Transport) -> bool:
+    """The usual token needs no task. The end, a backlog and a slow client are left to that."""
+    if reply.run.ended or transport.is_closing() or transport.get_write_buffer_size():
+        return False
+    if events := reply.events():
+        transport.write(b"%x\r\n%b\r\n" % (len(events), events))
+    return not reply.behind

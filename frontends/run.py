@@ -50,10 +50,10 @@ class Run:
         self._admission = admission
         self._observer = observer
         self._running = running
-        self._bell = Bell()
+        self.bell = Bell()
         requests = [_of_choice(p.request, choice) for p in job.prompts for choice in range(job.n)]
         self.generations = [
-            Generation(job, index, request, vocabulary, self._bell)
+            Generation(job, index, request, vocabulary, self.bell)
             for index, request in enumerate(requests)
         ]
         self._unfinished = self._queued = len(requests)
@@ -98,9 +98,9 @@ class Run:
 
     def news(self) -> asyncio.Future[None]:
         """Done at the end, and for a stream also when a token comes or a choice ends."""
-        waiter = self._bell.next_ring()
+        waiter = self.bell.next_ring()
         if self.ended:
-            self._bell.ring()
+            self.bell.ring()
         return waiter
 
     async def begun(self) -> None:
@@ -126,7 +126,7 @@ class Run:
         for generation in self.generations:
             generation.end(failed=self.error is not None)
         self._running.discard(self)
-        self._bell.ring()
+        self.bell.ring()
 
     def on_prompt_done(self, generation: Generation) -> None:
         self.first_token_at = self.first_token_at or time.monotonic()
@@ -145,7 +145,7 @@ class Run:
         if not self._unfinished:
             self.cancel()
         elif self.job.stream:
-            self._bell.ring()
+            self.bell.ring()
 
     def _choices_with(self, generation: Generation) -> list[Generation]:
         first = generation.index - generation.index % self.job.n
