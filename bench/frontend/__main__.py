@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import resource
 import sys
+from collections.abc import Awaitable, Callable
 
 import uvloop
 
@@ -17,6 +18,8 @@ from .streaming import Streaming, measure_streaming
 
 PARTS = ("soak", "streaming", "first-token")  # the soak needs a heap that is still small
 LEAST_SEATS = 256
+
+Result = Streaming | FirstToken | Soak
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -61,9 +64,9 @@ async def run(args: argparse.Namespace) -> int:
     path = None if args.json is None else writable_path(args.json)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    results: dict[str, Streaming | FirstToken | Soak] = {}
+    results: dict[str, Result] = {}
     async with rigged(args.model, max(LEAST_SEATS, args.streams, args.soak_streams)) as rig:
-        parts = {
+        parts: dict[str, Callable[[], Awaitable[Result]]] = {
             "streaming": lambda: measure_streaming(rig, args.streams, args.tokens, args.rounds),
             "first-token": lambda: measure_first_token(rig, args.requests),
             "soak": lambda: soak(rig, args.soak_streams, args.soak_requests),
