@@ -19,9 +19,12 @@ inline void copy_streaming(uint8_t* to, const uint8_t* from, uint64_t bytes) {
   uint64_t done = 0;
 #ifdef __SSE2__
   constexpr uint64_t kLine = 64;
+  constexpr uint64_t kLead = 2048;  // further than the processor fetches by itself
   done = lesser<uint64_t>(bytes, -uintptr_t(to) % kLine);
   memcpy(to, from, done);
+  for (uint64_t at = 0; at < lesser(kLead, bytes); at += kLine) __builtin_prefetch(from + at);
   for (; done + kLine <= bytes; done += kLine) {
+    if (done + kLead < bytes) __builtin_prefetch(from + done + kLead);
     auto* const line = reinterpret_cast<__m128i*>(to + done);
     const auto* const original = reinterpret_cast<const __m128i*>(from + done);
     for (int i = 0; i < 4; i++) _mm_stream_si128(line + i, _mm_loadu_si128(original + i));
