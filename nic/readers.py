@@ -30,6 +30,7 @@ class View:
     epoch: int
     regions: Any  # an `HlRegion[]`
     gpu_range: GpuRange | None
+    blocks_fd: int  # the memory file of its blocks region, or -1
 
 
 class Readers:
@@ -120,7 +121,9 @@ class ReaderLender:
         if epoch is None:
             return None
         name = "A mover" if self.blocks else "A watcher"
-        view = View(name, epoch, ffi.new("HlRegion[]", regions), gpu_range)
+        in_a_file = self.blocks and shown.has_blocks and not gpu_range
+        blocks_fd = shown.fds[lib.HL_REGION_BLOCKS] if in_a_file else -1
+        view = View(name, epoch, ffi.new("HlRegion[]", regions), gpu_range, blocks_fd)
         try:
             self.readers.keep(epoch, expose(view))
         except BaseException:

@@ -22,6 +22,7 @@ from .._native import ffi, lib
 from ..errors import HostlessError
 from .address import Address
 from .fabric import Access, Attachment, FabricUnusable, Lender, SlotsTaken
+from .readers import View
 from .strangers import Stranger, Strangers
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ GRANT = struct.Struct("<QQ")  # 1 and the epoch, or two zeros if there is no roo
 # A machine that dies sends no FIN, and a reader has no heartbeat. So the kernel asks.
 KEEPALIVE_SECONDS = 10
 LONGEST_SILENCE_SECONDS = 30
+CONGESTION_NAME_BYTES = 16
 
 
 class TcpOffer(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +40,18 @@ class TcpOffer(msgspec.Struct, frozen=True, kw_only=True):
 
     port: int
     secret: bytes
+
+
+def avoid_pacing(unconnected: socket.socket) -> None:
+    """BBR sets a timer for each packet and holds a burst to the rate that it saw last.
+
+    Any other choice of the system's stays, and Reno is the one that every user may select. It has
+    to come first: a connection that began with BBR stays paced.
+    """
+    option = socket.IPPROTO_TCP, socket.TCP_CONGESTION
+    with suppress(OSError):  # a sandbox may lack the option
+        if unconnected.getsockopt(*option, CONGESTION_NAME_BYTES).startswith(b"bbr"):
+            unconnected.setsockopt(*option, b"reno")
 
 
 def bind(address: Address) -> socket.socket:
@@ -49,6 +63,7 @@ def bind(address: Address) -> socket.socket:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             if family == socket.AF_INET6:
                 listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+            avoid_pacing(listener)
             listener.bind(location)
             listener.listen(socket.SOMAXCONN)
             on_failure.pop_all()
@@ -104,7 +119,7 @@ def _grant(peer: socket.socket, offer: TcpOffer, nonces: bytes, lender: Lender) 
         send(GRANT.pack(1, access.epoch))
         if not any(region.writable for region in access.regions):
             _notice_silence(peer)
-        return _start_target(peer, access.regions, lender.doorbell)
+        return _start_target(peer, access, lender.doorbell)
 
     if lender.lend(expose, polled=False) is None:
         send(GRANT.pack(0, 0))
@@ -117,8 +132,9 @@ def _notice_silence(peer: socket.socket) -> None:
     peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * LONGEST_SILENCE_SECONDS)
 
 
-def _start_target(peer: socket.socket, regions: Any, doorbell: int) -> Any:
-    target = lib.hl_tcp_expose(peer.detach(), regions, len(regions), doorbell)
+def _start_target(peer: socket.socket, access: Access, doorbell: int) -> Any:
+    regions, blocks_fd = access.regions, access.blocks_fd if isinstance(access, View) else -1
+    target = lib.hl_tcp_expose(peer.detach(), regions, len(regions), doorbell, blocks_fd)
     if not target:
         error = OSError(ffi.errno, os.strerror(ffi.errno))
         log.warning("Cannot start a thread for a peer (%s); raise `ulimit -u`", error.strerror)
@@ -131,6 +147,7 @@ async def connect(offer: TcpOffer, engine: Address, *, reader: bool = False) -> 
     address = Address(engine.host, offer.port)
     family, location = _locate(address)
     with socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as peer:
+        avoid_pacing(peer)
         try:
             await asyncio.get_running_loop().sock_connect(peer, location)
         except OSError as error:

@@ -1,4 +1,5 @@
 #include <signal.h>
+#include <sys/mman.h>
 
 #include <cstring>
 
@@ -173,6 +174,57 @@ TEST(tcp_target_is_revoked_in_the_middle_of_a_transfer) {
     CHECK(!send_all(sockets.near, half.data(), half.size()));
     CHECK(far.memory == revoked);
     close(sockets.near);
+  }
+}
+
+// A target whose blocks are ones in memory and twos in their file, which shows the way they took.
+struct FiledBlocks {
+  static constexpr uint64_t kBytes = 2 * kMoreThanSocketsHold;
+
+  FiledBlocks(int fd, uint64_t file_bytes, uint32_t writable) {
+    const Bytes twos(file_bytes, 2);
+    CHECK_EQ(write(file, twos.data(), file_bytes), file_bytes);
+    std::vector<HlRegion> regions(HL_REGION_BLOCKS + 1, {memory.data(), kBytes, 0});
+    regions[0].writable = writable;
+    target = std::make_unique<TcpTarget>(fd, regions, -1, file);
+  }
+
+  ~FiledBlocks() {
+    target.reset();
+    close(file);
+  }
+
+  Bytes memory = Bytes(kBytes, 1);
+  const int file = memfd_create("blocks", 0);
+  std::unique_ptr<TcpTarget> target;
+};
+
+TEST(tcp_sends_blocks_from_their_file_only_to_a_reader_and_copies_what_the_file_refuses) {
+  constexpr uint64_t kBytes = FiledBlocks::kBytes, kStart = 100'001, kFileBytes = kBytes / 2;
+  for (const uint32_t writable : {0u, 1u}) {
+    const Sockets sockets = loopback();
+    Active near(sockets.near, kBytes);
+    const FiledBlocks far(sockets.far, kFileBytes, writable);
+    CHECK_EQ(near.perform({mirrored(HL_READ, 8, kStart - 8, kReadOnly),
+                           mirrored(HL_READ, kStart, kBytes - kStart, HL_REGION_BLOCKS),
+                           mirrored(HL_READ, 0, 8, HL_REGION_BLOCKS)}),
+             1);
+    Bytes expected(kBytes, 1);
+    if (!writable) std::fill(&expected[kStart], &expected[kFileBytes], 2);
+    CHECK(near.memory == expected);
+  }
+}
+
+TEST(tcp_target_ends_without_a_signal_in_the_middle_of_a_file) {
+  constexpr uint64_t kBytes = FiledBlocks::kBytes;
+  for (const bool revoked : {false, true}) {
+    const Sockets sockets = loopback();
+    FiledBlocks far(sockets.far, kBytes, 0);
+    send_frame(sockets.near, tcp::Request{HL_READ, HL_REGION_BLOCKS, 0, kBytes});
+    CHECK_EQ(receive_frame<tcp::Reply>(sockets.near).failure, 0);
+    if (revoked) far.target.reset();
+    close(sockets.near);
+    await([&] { return revoked || far.target->ended(); });
   }
 }
 

@@ -52,7 +52,7 @@ class Source:
         endpoint, far = tcp_pair()
         mapped = [ffi.from_buffer("uint8_t[]", file.map()) for file in files]
         regions = [(each, len(each), False) for each in mapped]
-        target = lib.hl_tcp_expose(far.detach(), regions, len(regions), -1)
+        target = lib.hl_tcp_expose(far.detach(), regions, len(regions), -1, self.memory.file.fd)
         self.stack.callback(lambda _kept=mapped: lib.hl_target_revoke(target))
         return endpoint, None
 

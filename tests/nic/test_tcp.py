@@ -277,3 +277,16 @@ def test_the_ipv6_wildcard_takes_both_families(engine):
     with hosting(Address("::", 0)) as host:
         attachment = host.connect(engine=Address(engine, 0))
         assert attachment.description == f"tcp to {Address(engine, host.offer.port)}"
+
+
+@pytest.mark.parametrize("chosen", [b"bbr", b"cubic"])
+def test_only_bbr_gives_way_to_reno(chosen):
+    option = socket.IPPROTO_TCP, socket.TCP_CONGESTION
+    with socket.socket() as unconnected:
+        try:
+            unconnected.setsockopt(*option, chosen)
+        except OSError:
+            pytest.skip(f"This user cannot select {chosen.decode()}")
+        tcp.avoid_pacing(unconnected)
+        name = unconnected.getsockopt(*option, tcp.CONGESTION_NAME_BYTES).rstrip(b"\0")
+    assert name == (b"reno" if chosen == b"bbr" else chosen)

@@ -11,7 +11,8 @@ from ...._native import ffi, lib
 from ....kvfabric.mover import Mover
 from ....kvfabric.pool.catalogue import MEMORY, Catalogue
 from ....kvfabric.pool.pull_page import PullPage
-from ....nic.address import LOOPBACK
+from ....nic import tcp
+from ....nic.address import LOOPBACK, Address
 from ....nic.memory_file import MemoryFile
 from .dialogue import Work, play
 
@@ -42,14 +43,15 @@ class Source(End):
         files = [self._catalogue.directory, self._catalogue.status_region, self.file]
         if self.work.fabric == "shm":
             return [f"/proc/{os.getpid()}/fd/{file.fd}" for file in files]
-        listener = socket.create_server((LOOPBACK, 0))
+        listener = tcp.bind(Address(LOOPBACK, 0))
         threading.Thread(target=self._expose, args=(listener, files), daemon=True).start()
         return listener.getsockname()
 
     def _expose(self, listener: socket.socket, files: list[MemoryFile]) -> None:
         regions = [(lib.hl_map_aligned(file.fd, file.size), file.size, False) for file in files]
         with listener:
-            lib.hl_tcp_expose(listener.accept()[0].detach(), regions, len(regions), -1)
+            peer = listener.accept()[0]
+        lib.hl_tcp_expose(peer.detach(), regions, len(regions), -1, self.file.fd)
 
 
 class Destination(End):
@@ -95,7 +97,10 @@ class Destination(End):
 
     def _connect(self, card: Any) -> Any:
         if self.work.fabric == "tcp":
-            return lib.hl_tcp_connect(socket.create_connection(tuple(card)).detach())
+            peer = socket.socket()
+            tcp.avoid_pacing(peer)
+            peer.connect(tuple(card))
+            return lib.hl_tcp_connect(peer.detach())
         files = [os.open(path, os.O_RDONLY) for path in card]
         return lib.hl_shm_connect(files, len(files), -1)
 

@@ -11,8 +11,11 @@ extern "C" {
 HlEndpoint* hl_tcp_connect(int socket_fd);
 
 // Starts a thread that serves the peer's transfers, and writes to the eventfd after WRITEs. The
-// regions' memory and the eventfd must outlive the target. Returns NULL and sets errno on failure.
-HlTarget* hl_tcp_expose(int socket_fd, const HlRegion* regions, uint32_t count, int doorbell_fd);
+// regions' memory and the descriptors must outlive the target. Returns NULL and sets errno on
+// failure. `blocks_fd` is -1, or the file that HL_REGION_BLOCKS maps from its start, which spares
+// a copy.
+HlTarget* hl_tcp_expose(int socket_fd, const HlRegion* regions, uint32_t count, int doorbell_fd,
+                        int blocks_fd);
 
 #ifdef __cplusplus
 }

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <cerrno>
 #include <chrono>
 #include <cstdint>
+#include <utility>
 
 namespace hl::tcp {
 
@@ -50,19 +52,27 @@ class Socket {
 
   // Takes the descriptor over.
   Socket(int fd, Mode mode) : fd_(fd) {
-    const int on = 1;
-    setsockopt(fd_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    set(IPPROTO_TCP, TCP_NODELAY, 1);
     fcntl(fd_, F_SETFL, mode == Mode::kBlocking ? 0 : O_NONBLOCK);
   }
   Socket(const Socket&) = delete;
   ~Socket() { close(fd_); }
 
   // Each returns how many bytes it moved, which may be none, or kClosed.
-  // With `more_follows`, a last packet that is not full waits for the next send.
-  int64_t send(msghdr message, bool more_follows = false) {
-    return moved(sendmsg(fd_, &message, MSG_NOSIGNAL | (more_follows ? MSG_MORE : 0)));
-  }
+  int64_t send(msghdr message) { return moved(sendmsg(fd_, &message, MSG_NOSIGNAL)); }
   int64_t receive(msghdr message) { return moved(recvmsg(fd_, &message, 0)); }
+
+  // Copies nothing: the file's pages may be read at any time until the peer has received them.
+  // The calling thread must block SIGPIPE.
+  int64_t send_pages(int file, uint64_t offset, uint64_t bytes) {
+    auto from = off_t(offset);
+    return moved(sendfile(fd_, file, &from, bytes));
+  }
+
+  // While it is on, a last packet that is not full waits for the next send.
+  void cork(bool on) {
+    if (std::exchange(corked_, on) != on) set(IPPROTO_TCP, TCP_CORK, on);
+  }
 
   // False if none of the poll `events` came.
   bool wait_for(short events, std::chrono::nanoseconds longest) const {
@@ -79,12 +89,17 @@ class Socket {
   void hang_up() { shutdown(fd_, SHUT_RDWR); }
 
  private:
+  void set(int level, int option, int value) {
+    setsockopt(fd_, level, option, &value, sizeof value);
+  }
+
   static int64_t moved(ssize_t result) {
     if (result > 0) return result;
     return result < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : kClosed;
   }
 
   const int fd_;
+  bool corked_ = false;
 };
 
 }  // namespace hl::tcp
