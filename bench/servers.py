@@ -13,7 +13,9 @@ import time
 from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NoReturn, TypeVar
+
+import uvloop
 
 from ..errors import HostlessError
 from .client import Client
@@ -54,6 +56,16 @@ async def until_signalled(run: Coroutine[Any, Any, T]) -> T:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     return await task
+
+
+def run_and_exit(benchmark: Coroutine[Any, Any, int | None]) -> NoReturn:
+    """With the benchmark's status, or with one line on why it did not finish."""
+    try:
+        sys.exit(uvloop.run(until_signalled(benchmark)))
+    except HostlessError as error:
+        sys.exit(f"error: {error}")
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        sys.exit("interrupted")
 
 
 @asynccontextmanager

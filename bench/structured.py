@@ -4,14 +4,11 @@ import argparse
 import asyncio
 import os
 import statistics
-import sys
-
-import uvloop
 
 from ..errors import HostlessError
 from .client import CHAT_COMPLETIONS, request_body
 from .result_file import writable_path, write_json
-from .servers import HOSTLESS_COMMAND, Launch, Server, running, until_signalled
+from .servers import HOSTLESS_COMMAND, Launch, Server, run_and_exit, running
 
 TARGET = 0.9
 PERSON = {
@@ -104,9 +101,4 @@ async def run(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        uvloop.run(until_signalled(run(parse_arguments())))
-    except HostlessError as error:
-        sys.exit(f"error: {error}")
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        sys.exit("interrupted")
+    run_and_exit(run(parse_arguments()))

@@ -9,8 +9,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from ..nic.address import Address
-from ..nic.link import LinkDown, QueueFull
-from ..nic.ticket import MasksUnsupported
+from ..nic.ticket import LinkDown, MasksUnsupported, QueueFull
 from ..ringbuf.records import Request
 from .access.admission import Admission
 from .api_error import ApiError

@@ -29,8 +29,6 @@ from .session import Session
 from .ticket import NO_MASKS, LinkDown, MasksUnsupported, QueueFull, Ticket
 from .usage import Usage, totals, usage_of
 
-__all__ = ["EngineLink", "LinkDown", "MasksUnsupported", "QueueFull", "Ticket"]
-
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 3.0

@@ -1,16 +1,11 @@
 """Measure a real frontend with the model left out: streaming, the first token, and a soak."""
 
 import argparse
-import asyncio
 import resource
-import sys
 from collections.abc import Awaitable, Callable
 
-import uvloop
-
-from ...errors import HostlessError
 from ..result_file import writable_path, write_json
-from ..servers import until_signalled
+from ..servers import run_and_exit
 from .first_token import FirstToken, measure_first_token
 from .rig import rigged
 from .soak import Soak, soak
@@ -81,9 +76,4 @@ async def run(args: argparse.Namespace) -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(uvloop.run(until_signalled(run(parse_arguments()))))
-    except HostlessError as error:
-        sys.exit(f"error: {error}")
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        sys.exit("interrupted")
+    run_and_exit(run(parse_arguments()))

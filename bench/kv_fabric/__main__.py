@@ -1,16 +1,11 @@
 """Measure what the KV fabric gains, with real engines over HTTP, and what routing costs."""
 
 import argparse
-import asyncio
-import sys
 
-import uvloop
-
-from ...errors import HostlessError
 from ...frontends.routing.router import SHORT_TOKENS
 from ...ringbuf.records import BLOCK_TOKENS
 from ..result_file import writable_path, write_json
-from ..servers import until_signalled
+from ..servers import run_and_exit
 from . import decision, disaggregation, peer_prefix
 
 NAMES = ("decision", "peer-prefix", "disaggregation")
@@ -74,9 +69,4 @@ async def run(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        uvloop.run(until_signalled(run(parse_arguments())))
-    except HostlessError as error:
-        sys.exit(f"error: {error}")
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        sys.exit("interrupted")
+    run_and_exit(run(parse_arguments()))
