@@ -194,7 +194,8 @@ class Generation:
         assert self._owner is not None
         self._add_piece(rest, None, 0, last=True)
         if self._splitter and self._splitter.made_calls and self.finish_reason == "stop":
-            self.finish_reason = "tool_calls"
+            cut = self._scanner and self._scanner.matched and self._splitter.ended_in_a_call
+            self.finish_reason = "length" if cut else "tool_calls"
         owner = self._owner
         self.end()
         owner.on_end(self)

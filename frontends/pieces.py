@@ -32,6 +32,10 @@ class Splitter:
     def made_calls(self) -> bool:
         return self._parser.calls > 0
 
+    @property
+    def ended_in_a_call(self) -> bool:
+        return self._parser.ended_in_a_call
+
     def split(self, piece: Piece, last: bool) -> None:
         was_reasoning = self._parser.reasoning
         deltas = self._parser.feed(piece.text)

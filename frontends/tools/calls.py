@@ -27,6 +27,7 @@ class CallReader:
     def __init__(self, cursor: Cursor, names: Collection[str], *, short_ids: bool) -> None:
         self.cursor = cursor
         self.count = 0
+        self.unfinished = False  # the last call's arguments did not close
         self._names = names
         self._short_ids = short_ids
 
@@ -78,7 +79,7 @@ class CallReader:
         if not (yield from self.cursor.sees("{")):
             raise NotACall
         self._start(name)
-        yield from self._value(self._send_arguments, held=False)
+        self.unfinished = not (yield from self._value(self._send_arguments, held=False))
 
     def _start(self, name: str) -> None:
         self.cursor.release()
@@ -88,6 +89,7 @@ class CallReader:
             id = f"call_{secrets.token_hex(12)}"
         self.cursor.deltas.append(CallStart(self.count, id, name))
         self.count += 1
+        self.unfinished = False
 
     def _send_arguments(self, text: str) -> None:
         self.cursor.deltas.append(CallArguments(self.count - 1, text))

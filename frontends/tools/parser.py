@@ -39,6 +39,10 @@ class Parser:
         return self._reader.calls.count
 
     @property
+    def ended_in_a_call(self) -> bool:
+        return self._reader.calls.unfinished
+
+    @property
     def reasoning(self) -> bool:
         """Whether the text so far ends between the reasoning tags."""
         return self._reader.reasoning

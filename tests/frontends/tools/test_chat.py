@@ -90,6 +90,12 @@ def test_at_every_cut_the_stream_is_the_plain_reply_and_ends_in_length(start, fa
     assert [tuple(call.values()) for call in calls] == THE_TWO_CALLS
 
 
+@pytest.mark.parametrize(("stop", "reason"), [("Köln", "length"), ("</tool_call>", "tool_calls")])
+def test_a_stop_string_inside_a_call_does_not_make_it_seem_whole(start, stop, reason):
+    server = start("hermes", TWO_CALLS["hermes"])
+    assert server.chat(tools=BOTH, stop=stop).choice["finish_reason"] == reason
+
+
 def test_a_call_that_was_cut_short_can_be_sent_back(start):
     server = start("hermes", '<tool_call>{"name": "weather", "arguments": {"ci')
     message = server.chat(tools=BOTH).choice["message"]
