@@ -19,7 +19,8 @@ class Board:
         """`fd` is from `shared_memory`. A lone process needs none."""
         self.workers = workers
         self.worker = worker
-        memory = memoryview(mmap.mmap(fd, workers * _PART_BYTES))
+        sharing = mmap.MAP_PRIVATE if fd == -1 else mmap.MAP_SHARED
+        memory = memoryview(mmap.mmap(fd, workers * _PART_BYTES, sharing))
         parts = [memory[at : at + _PART_BYTES] for at in range(0, len(memory), _PART_BYTES)]
         self.queued = memory.cast("q")[:: _PART_BYTES // 8]
         # What holds only while the worker runs, such as gauges.
