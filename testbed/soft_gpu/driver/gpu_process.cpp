@@ -80,12 +80,13 @@ Reader GpuProcess::exchange(const std::string& message, const File& attached) {
   std::optional<Link::Message> answer;
   if (link_->send(message, attached.fd())) answer = link_->receive();
   if (!answer) lost();
-  check();
   Reader reply(std::move(answer->bytes));
   const auto code = reply.take<CUresult>();
   const auto why = reply.take<std::string>();
-  if (code != CUDA_SUCCESS) refuse(code, why);
-  return reply;
+  // A launch does not report its own fault, however soon that comes.
+  if (code == CUDA_SUCCESS) return reply;
+  check();
+  refuse(code, why);
 }
 
 }  // namespace soft_gpu
