@@ -30,7 +30,7 @@ def refusal(model, *flags, env, launcher=HOSTLESS):
     words = ["engine", model, "--listen", "0", "--device", "cuda", "--loop", "graph", *flags]
     result = run_hostless(*words, env=env, launcher=launcher)
     assert (result.returncode, result.stdout) == (1, ""), result.stderr
-    (line,) = result.stderr.splitlines()
+    (line,) = [line for line in result.stderr.splitlines() if " INFO No KV blocks " not in line]
     return line
 
 
