@@ -16,13 +16,14 @@ from dataclasses import dataclass
 from typing import IO, Any, NoReturn, TypeVar
 
 import uvloop
+from prometheus_client.parser import text_string_to_metric_families
 
 from ..errors import HostlessError
+from ..nic.address import LOOPBACK
 from .client import Client
 from .reply import one_line
 
 HOSTLESS_COMMAND = (sys.executable, "-P", "-m", "hostless.cli")
-LOOPBACK = "127.0.0.1"
 START_TIMEOUT_S = 120.0
 REQUEST_TIMEOUT_S = 600.0
 STOP_TIMEOUT_S = 10.0
@@ -48,6 +49,16 @@ class Server:
     started_at: float
     client: Client
     model: str
+
+    async def figures(self, name: str, **labels: str) -> list[int]:
+        """Of a Hostless server: each sample of that metric that has these labels."""
+        _, page = await self.client.get("/metrics")
+        return [
+            int(sample.value)
+            for family in text_string_to_metric_families(page.decode())
+            for sample in family.samples
+            if sample.name == f"hostless:{name}" and labels.items() <= sample.labels.items()
+        ]
 
 
 async def until_signalled(run: Coroutine[Any, Any, T]) -> T:

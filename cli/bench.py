@@ -3,10 +3,10 @@
 import argparse
 import math
 import random
-import resource
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ..nic.descriptors import allow_descriptors
 from .remote import api_key
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     from ..bench.summary import format_summary
 
     path = None if args.result_filename is None else writable_path(args.result_filename)
-    _allow_many_connections()
+    allow_descriptors()
     summary = uvloop.run(_measure(args))
     with suppress(BrokenPipeError):  # as under `| head`
         print(to_json(summary) if args.json else format_summary(summary), flush=True)
@@ -97,12 +97,6 @@ async def _measure(args: argparse.Namespace) -> "Summary":
         # disable=None draws the bar only on a terminal.
         with tqdm(total=load.num_prompts, unit="request", leave=False, disable=None) as bar:
             return summarize(root, load, await send_load(client, load, bar.update))
-
-
-def _allow_many_connections() -> None:
-    """Each request in flight holds a socket, and the usual soft limit is only 1,024 files."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _count(typed: str) -> int:

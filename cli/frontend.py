@@ -2,11 +2,10 @@
 
 import argparse
 
+from ..frontends.routing.policies import POLICIES
 from ..nic.address import Address
 from . import arguments
 from .frontend_flags import add_frontend_flags
-
-ROUTING = ("cache-aware", "round-robin", "least-loaded")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--routing",
-        choices=ROUTING,
-        default=ROUTING[0],
+        choices=POLICIES,
+        default=POLICIES[0],
         help="how a request's engine is picked (default: %(default)s)",
     )
     parser.add_argument(

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import json
 import logging
-import resource
 import shlex
 import socket
 import time
@@ -20,6 +19,7 @@ from ..frontends.plan import Plan
 from ..frontends.settings import ServerSettings
 from ..nic.address import LOOPBACK, Address
 from ..nic.cluster_key import ClusterKey
+from ..nic.descriptors import allow_descriptors
 from . import api_keys, arguments, signals, streams
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Serving:
         self._echoes_end: float | None = None
         self._failure: HostlessError | None = None
         self._stack = ExitStack()
-        _allow_many_clients()
+        allow_descriptors()
         if args.workers == 1:
             from ..frontends.server import serve_alone
 
@@ -123,10 +123,3 @@ class Serving:
         if self._settings.api_keys:
             curl += f' -H "Authorization: Bearer ${api_keys.VARIABLE}"'
         streams.announce(f"Serving at {url}. Try:\n\n  {curl} -d {shlex.quote(json.dumps(body))}\n")
-
-
-def _allow_many_clients() -> None:
-    """Each takes a descriptor, and the usual soft limit is 1,024."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -17,7 +17,7 @@ from .vocabulary import Vocabulary
 Json = dict[str, Any]
 
 PIECES_PER_WRITE = 64
-_INLINE_ENTRIES = 1024  # of logprobs, or of choices
+INLINE_ENTRIES = 1024  # of logprobs, choices or pieces
 _PIECES_PER_ENTRY = 32  # take about as long
 
 _encode = msgspec.json.Encoder().encode
@@ -77,7 +77,7 @@ class Reply(ABC):
         else:
             echoed = self.run.prompt_tokens * self._job.n if self._job.prompts[0].echo else 0
             entries = (pieces + echoed) * (alternatives + 1)
-        return entries + len(self.run.generations) > _INLINE_ENTRIES
+        return entries + len(self.run.generations) > INLINE_ENTRIES
 
     def opening_events(self) -> bytes:
         return b""

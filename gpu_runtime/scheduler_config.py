@@ -7,9 +7,8 @@ import msgspec
 from .._native import ffi
 from ..kernels.operations import Matmul, Rows, StepProgram
 from .capacity import Capacity
-from .options import DEFAULT_FRONTENDS, EngineOptions
+from .options import EngineOptions
 
-CONNECTIONS = DEFAULT_FRONTENDS
 UNREADABLE_SECONDS = 2.0
 MASK_PATIENCE_SECONDS = 2.0
 

@@ -10,8 +10,8 @@ from typing import Any
 from zmq import ZMQError
 
 from ..errors import HostlessError
-from ..ringbuf.dispatcher import Listener
 from ..ringbuf.encoding import BlockNamer
+from ..ringbuf.flight import Listener
 from ..ringbuf.progress import Progress
 from ..ringbuf.records import Request
 from ..ringbuf.ring_use import RingUse

@@ -1,16 +1,15 @@
 """The read-only connections that a node has granted. They take no slot."""
 
-import resource
 import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from .._native import ffi, lib
+from .descriptors import allow_descriptors
 from .fabric import GpuRange, LentFiles
 from .holdings import Holdings, SharedHoldings
 from .loans import SWEEP_SECONDS
@@ -45,7 +44,7 @@ class Readers:
 
     def show(self, holdings: Holdings) -> None:
         assert self.shown is None
-        _allow_descriptors(WANTED_DESCRIPTORS)
+        allow_descriptors(WANTED_DESCRIPTORS)
         self.shown = SharedHoldings(holdings)
 
     def __len__(self) -> int:
@@ -143,9 +142,3 @@ class ReaderLender:
 
 def region_count(blocks: bool) -> int:
     return int(lib.HL_REGION_BLOCKS) + blocks
-
-
-def _allow_descriptors(wanted: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(OSError, ValueError):  # a sandbox may forbid it
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..ringbuf.channel import ChannelError, Traffic
-from ..ringbuf.dispatcher import Dispatcher, Flight, Listener
+from ..ringbuf.dispatcher import Dispatcher
 from ..ringbuf.encoding import BlockNamer
+from ..ringbuf.flight import Flight, Listener
 from ..ringbuf.mask import Mask
 from ..ringbuf.progress import Progress
 from ..ringbuf.records import Request

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..errors import HostlessError
-from ..ringbuf.dispatcher import Flight
+from ..ringbuf.flight import Flight
 from ..ringbuf.mask import Mask
 from .address import Address
 from .session import Session

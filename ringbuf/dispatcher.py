@@ -14,8 +14,6 @@ from .progress import Progress
 from .records import End, Final, Request, Token
 from .ring_use import RingUse
 
-__all__ = ["Dispatcher", "Flight", "Listener", "tell_final"]
-
 log = logging.getLogger(__name__)
 
 

@@ -1,9 +1,9 @@
 """Measure a real frontend with the model left out: streaming, the first token, and a soak."""
 
 import argparse
-import resource
 from collections.abc import Awaitable, Callable
 
+from ...nic.descriptors import allow_descriptors
 from ..result_file import writable_path, write_json
 from ..servers import run_and_exit
 from .first_token import FirstToken, measure_first_token
@@ -57,8 +57,7 @@ def count(text: str) -> int:
 
 async def run(args: argparse.Namespace) -> int:
     path = None if args.json is None else writable_path(args.json)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_descriptors()
     results: dict[str, Result] = {}
     async with rigged(args.model, max(LEAST_SEATS, args.streams, args.soak_streams)) as rig:
         parts: dict[str, Callable[[], Awaitable[Result]]] = {

@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from ...nic.address import LOOPBACK
 from ..client import CHAT_COMPLETIONS
 from ..reply import Reply, RequestFailedError, one_line
-from ..servers import LOOPBACK, Server
+from ..servers import Server
 from ..sse import EventParser
 
 REPLY_TIMEOUT_S = 120.0

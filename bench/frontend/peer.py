@@ -17,8 +17,9 @@ import uvloop
 from aiohttp import web
 
 from ...frontends.http_replies import STREAM_HEADERS, EventStream
+from ...nic.address import LOOPBACK
 from ..client import CHAT_COMPLETIONS, MODELS
-from ..servers import LOOPBACK, Launch, Server, running
+from ..servers import Launch, Server, running
 
 BACKLOG = 4096
 

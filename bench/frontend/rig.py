@@ -9,11 +9,9 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from ...errors import HostlessError
 from ...kvfabric.node_reader import NodeReader
-from ...nic.address import Address
+from ...nic.address import LOOPBACK, Address
 from ...nic.cluster_key import ClusterKey
 from ...nic.fabric_options import FabricOptions
 from ...nic.reading import dial_reader
@@ -25,7 +23,6 @@ from ..prompts import PromptMaker
 from ..reply import Reply
 from ..servers import (
     HOSTLESS_COMMAND,
-    LOOPBACK,
     START_TIMEOUT_S,
     Launch,
     Server,
@@ -63,13 +60,7 @@ class Rig:
         raise invalid(f"the engine still had requests {SETTLE_TIMEOUT_S:g} s after the last left")
 
     async def metric(self, name: str, **labels: str) -> int:
-        _, page = await self.frontend.client.get("/metrics")
-        return sum(
-            int(sample.value)
-            for family in text_string_to_metric_families(page.decode())
-            for sample in family.samples
-            if sample.name == f"hostless:{name}" and labels.items() <= sample.labels.items()
-        )
+        return sum(await self.frontend.figures(name, **labels))
 
 
 @asynccontextmanager

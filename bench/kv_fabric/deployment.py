@@ -8,9 +8,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from ...errors import HostlessError
+from ...nic.address import LOOPBACK
 from ...nic.cluster_key import ClusterKey
 from ..checkpoint import read_checkpoint
 from ..client import COMPLETIONS, request_body
@@ -18,7 +17,6 @@ from ..prompts import PromptMaker
 from ..reply import Reply
 from ..servers import (
     HOSTLESS_COMMAND,
-    LOOPBACK,
     START_TIMEOUT_S,
     Launch,
     Server,
@@ -60,13 +58,7 @@ class Deployment:
 
     async def figures(self, name: str) -> list[int]:
         """A metric's value for each node that has it."""
-        _, page = await self._server.client.get("/metrics")
-        return [
-            int(sample.value)
-            for family in text_string_to_metric_families(page.decode())
-            for sample in family.samples
-            if sample.name == f"hostless:{name}"
-        ]
+        return await self._server.figures(name)
 
     async def work(self) -> tuple[int, int]:
         """The tokens computed and the blocks pulled, by all engines so far."""

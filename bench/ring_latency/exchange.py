@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from ...errors import HostlessError
-from ...ringbuf.dispatcher import Listener
+from ...ringbuf.flight import Listener
 from ...ringbuf.records import End, Final, Request, Token
 
 ANSWER_SECONDS = 30.0

@@ -12,7 +12,7 @@ import zmq
 import zmq.asyncio
 
 from ...nic.child_process import ChildProcess
-from ...ringbuf.dispatcher import Listener
+from ...ringbuf.flight import Listener
 from ...ringbuf.records import Request
 from . import zmq_engine
 from .exchange import Submit

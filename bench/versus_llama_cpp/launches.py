@@ -2,7 +2,8 @@
 
 import os
 
-from ..servers import HOSTLESS_COMMAND, LOOPBACK, Launch
+from ...nic.address import LOOPBACK
+from ..servers import HOSTLESS_COMMAND, Launch
 
 HOSTLESS = "Hostless"
 PEER_CONTEXT_TOKENS = 8192  # divided evenly among the peer's slots

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import HostlessError
-from ...gpu_runtime.options import DEFAULT_SEQUENCES
-from ...gpu_runtime.scheduler_config import CONNECTIONS
+from ...gpu_runtime.options import DEFAULT_FRONTENDS, DEFAULT_SEQUENCES
 from ...nic import memlock, verbs, verbs_library
 from ...nic.fabric_options import FabricOptions
 from ...nic.port_choice import PortChoice
@@ -82,7 +81,7 @@ def _check_memlock(fault: Verdict) -> Finding:
     shape = SlotShape.for_engine(
         seats=DEFAULT_SEQUENCES, logit_rows=DEFAULT_SEQUENCES, max_length=1, vocab_size=2**17
     )
-    engine, frontend = (verbs.locked_bytes(shape, count) for count in (CONNECTIONS, 1))
+    engine, frontend = (verbs.locked_bytes(shape, count) for count in (DEFAULT_FRONTENDS, 1))
     needs = f"an engine needs {engine:,} bytes at its defaults, and a frontend {frontend:,}"
     limit = memlock.lockable_bytes()
     detail = f"No limit: {needs}" if limit is None else f"The limit is {limit:,} bytes: {needs}"

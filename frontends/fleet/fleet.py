@@ -11,7 +11,7 @@ from ...nic.fabric_options import FabricOptions
 from ...nic.link import EngineLink
 from ...nic.ticket import Ticket
 from ...nic.usage import Usage, totals
-from ...ringbuf.dispatcher import Listener
+from ...ringbuf.flight import Listener
 from ...ringbuf.records import End, Request
 from ...ringbuf.ring_use import RingUse
 from .figures import NodeFigures, of_engine, of_watched

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from ...nic.address import Address
 from ...nic.ticket import LinkDown, QueueFull, Ticket
-from ...ringbuf.dispatcher import Listener, tell_final
 from ...ringbuf.encoding import BlockNamer, given_tokens
+from ...ringbuf.flight import Listener, tell_final
 from ...ringbuf.mask import Mask, mask_bytes
 from ...ringbuf.progress import Progress
 from ...ringbuf.records import End, Final, KvSource, Request, Token

@@ -9,12 +9,10 @@ from itertools import chain, count
 import msgspec
 
 from ..logprobs import Labels
-from ..replies import PIECES_PER_WRITE, Json, without_line_breaks
+from ..replies import INLINE_ENTRIES, PIECES_PER_WRITE, Json, without_line_breaks
 from ..run import Run
 from ..vocabulary import Vocabulary
 from .output import Output
-
-_INLINE_ENTRIES = 1024  # of pieces, or of logprobs
 
 _encode = msgspec.json.Encoder().encode
 
@@ -53,7 +51,7 @@ class ResponseReply:
 
     def is_long(self) -> bool:
         """Whether `whole` would hold up other streams."""
-        return self.run.completion_tokens * (1 + (self.run.job.logprobs or 0)) > _INLINE_ENTRIES
+        return self.run.completion_tokens * (1 + (self.run.job.logprobs or 0)) > INLINE_ENTRIES
 
     def opening_events(self) -> bytes:
         return self._numbered(

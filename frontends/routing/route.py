@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from ...ringbuf.records import BLOCK_TOKENS, KvSource
 
-POLICIES = ("cache-aware", "round-robin", "least-loaded")
-
 
 @dataclass(eq=False, slots=True)
 class Route:

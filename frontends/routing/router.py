@@ -8,7 +8,8 @@ from ...ringbuf.records import BLOCK_TOKENS, KvSource
 from .expected import Expected
 from .forecast import Forecast
 from .nodes import Nodes
-from .route import POLICIES, Route, reusable_blocks
+from .policies import POLICIES
+from .route import Route, reusable_blocks
 from .vectors import Integers, Reals
 
 # A prompt that lacks no more than this is short. It is about one step of a GPU and a few of a CPU,

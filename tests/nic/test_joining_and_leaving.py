@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from hostless.errors import HostlessError
-from hostless.gpu_runtime.scheduler_config import CONNECTIONS
+from hostless.gpu_runtime.options import DEFAULT_FRONTENDS
 from hostless.nic import back_off
 from hostless.nic import link as link_module
 from hostless.nic.threads import finish_in_thread
@@ -67,7 +67,9 @@ def test_frontends_of_both_fabrics_join_and_leave_while_others_stream(engine):
         ):
             expected = (await Reply(near, request([5], 20, logprobs=1))).outputs
             streams = [Reply(link, request([6], ENDLESS, temperature=1.0)) for link in (near, far)]
-            await asyncio.gather(*(visit(number, expected) for number in range(CONNECTIONS // 2)))
+            await asyncio.gather(
+                *(visit(number, expected) for number in range(DEFAULT_FRONTENDS // 2))
+            )
             heard = max(len(stream.tokens) for stream in streams)
             await until(lambda: all(len(stream.tokens) > heard for stream in streams))
             assert streams[0].outputs[:heard] == streams[1].outputs[:heard]

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostless.errors import HostlessError
-from hostless.gpu_runtime.scheduler_config import CONNECTIONS
+from hostless.gpu_runtime.options import DEFAULT_FRONTENDS
 from hostless.nic import link as link_module
 from hostless.nic import shm
 from hostless.nic.address import Address
@@ -77,7 +77,7 @@ def test_when_all_slots_are_taken_a_frontend_waits_a_little_for_one(engine, monk
         async with AsyncExitStack() as stack:
             links = [
                 await stack.enter_async_context(connected(engine.address))
-                for _ in range(CONNECTIONS)
+                for _ in range(DEFAULT_FRONTENDS)
             ]
             with monkeypatch.context() as patch:
                 patch.setattr(link_module, "FIRST_BACK_OFF_SECONDS", 0.001)
@@ -98,10 +98,12 @@ def test_when_all_slots_are_taken_a_frontend_waits_a_little_for_one(engine, monk
 def test_a_slot_is_not_reused_while_a_stopped_peer_maps_it(tiny_model):
     async def run(engine, sleeper):
         async with AsyncExitStack() as stack:
-            for _ in range(CONNECTIONS - 1):
+            for _ in range(DEFAULT_FRONTENDS - 1):
                 link = await stack.enter_async_context(connected(engine.address))
             with frozen(sleeper):
-                wait_until(lambda: link.status().connections == CONNECTIONS - 1, "its closure")
+                wait_until(
+                    lambda: link.status().connections == DEFAULT_FRONTENDS - 1, "its closure"
+                )
                 assert await is_refused(engine)
                 sleeper.kill()
             link = await stack.enter_async_context(connected(engine.address))
@@ -119,7 +121,7 @@ def test_many_connections_leak_no_descriptor_thread_or_mapping(engine):
 
     generate(engine, request([5], 1))
     before = held()
-    for _ in range(3 * CONNECTIONS):
+    for _ in range(3 * DEFAULT_FRONTENDS):
         assert len(generate(engine, request([5], 1))[0].ids) == 1
     wait_until(
         lambda: all(now <= then for now, then in zip(held(), before, strict=True)), timeout=10

@@ -12,7 +12,7 @@ from ....errors import HostlessError
 from ....ringbuf.records import BLOCK_TOKENS
 from ....ringbuf.slot_shape import SlotShape
 from ...engine_memory import EngineMemory
-from ...scheduler_config import CONNECTIONS
+from ...options import DEFAULT_FRONTENDS
 from ..driver import CudaError, Gpu
 from ..ring_memory import RingMemory
 from .bucketing import buckets
@@ -49,7 +49,7 @@ def run_trial(gpu: Gpu, trial: Trial) -> LoopFigures:
         seats=trial.streams, logit_rows=trial.streams, max_length=LONGEST_REQUEST
     )
     with ExitStack() as stack:
-        memory = stack.enter_context(closing(EngineMemory(shape, CONNECTIONS)))
+        memory = stack.enter_context(closing(EngineMemory(shape, DEFAULT_FRONTENDS)))
         loop = start_counting(gpu, trial, memory, counting_config(shape, trial.streams))
         client = stack.enter_context(closing(CountingClient(memory, shape, loop, trial.patience)))
         client.run(trial.steps, trial.streams)
@@ -81,7 +81,7 @@ def counting_config(shape: SlotShape, seats: int) -> Any:
         "heartbeat_timeout_ns": NEVER_NS,
         "unreadable_timeout_ns": NEVER_NS,
         "step_target_ns": 10**9,
-        "connections": CONNECTIONS,
+        "connections": DEFAULT_FRONTENDS,
         "seats": seats,
         "token_budget": 2 * seats,
         "logit_budget": seats,

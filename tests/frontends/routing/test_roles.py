@@ -1,6 +1,6 @@
 import pytest
 
-from hostless.frontends.routing.route import POLICIES
+from hostless.frontends.routing.policies import POLICIES
 from hostless.ringbuf.records import KvSource
 from support.routing import Fleet, chain
 

@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from hostless.frontends.routing.nodes import POOL_REST_SECONDS
+from hostless.frontends.routing.policies import POLICIES
 from hostless.frontends.routing.rates import FRESH_SECONDS
-from hostless.frontends.routing.route import POLICIES
 from hostless.ringbuf.records import KvSource
 from support.routing import BLOCK_BYTES, Fleet, chain
 

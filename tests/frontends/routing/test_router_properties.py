@@ -7,7 +7,8 @@ import pytest
 from hostless.frontends.routing import holders
 from hostless.frontends.routing.expected import Expected
 from hostless.frontends.routing.holders import Holders
-from hostless.frontends.routing.route import POLICIES, Route
+from hostless.frontends.routing.policies import POLICIES
+from hostless.frontends.routing.route import Route
 from support.routing import Fleet, chain
 
 

@@ -11,8 +11,7 @@ from hostless.gpu_runtime.cuda.loops.start import LoopBuilder
 from hostless.gpu_runtime.cuda.loops.trial import counting_config
 from hostless.gpu_runtime.cuda.ring_memory import RingMemory
 from hostless.gpu_runtime.engine_memory import EngineMemory
-from hostless.gpu_runtime.options import LOOPS
-from hostless.gpu_runtime.scheduler_config import CONNECTIONS
+from hostless.gpu_runtime.options import DEFAULT_FRONTENDS, LOOPS
 from hostless.ringbuf.slot_shape import SlotShape
 from support.processes import PATIENCE, wait_until
 
@@ -24,7 +23,7 @@ FOREVER_NS = 2**62
 
 @pytest.fixture
 def memory():
-    with closing(EngineMemory(SHAPE, CONNECTIONS)) as made:
+    with closing(EngineMemory(SHAPE, DEFAULT_FRONTENDS)) as made:
         yield made
 
 
