@@ -31,14 +31,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: Sequence[str]) -> int:
     with signals.held():
         streams.reopen_closed()
-        from . import logs
+        from . import log_format
         from .parser import parse
 
         args = parse(words)
         if args.command in SERVERS:
             signals.exit_at_once()
             _check_address_space()
-    logs.to_stderr()
+    log_format.to_stderr()
     status: int = args.run(args)
     return status
 

@@ -7,11 +7,11 @@ from multiprocessing.connection import Connection
 from ..frontends.workers.board import Board
 from ..frontends.workers.handover import Taker
 from ..frontends.workers.worker import work
-from . import logs, streams
+from . import log_format, streams
 
 
 def main(worker: int, workers: int, supervisor_fd: int, inbox_fd: int, board_fd: int) -> int:
-    logs.to_stderr(f"[worker {worker}] ")
+    log_format.to_stderr(f"[worker {worker}] ")
     taker = Taker(socket.socket(fileno=inbox_fd))
     try:
         return work(Connection(supervisor_fd), taker, Board(workers, worker, board_fd))

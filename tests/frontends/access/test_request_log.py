@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from hostless.cli.logs import Formatter
+from hostless.cli.log_format import Formatter
 from hostless.ringbuf.records import End, Final
 
 FORGERY = '\n12:00:00 INFO request id=x\r\x1b[2J\x85\u2028" status=200'
