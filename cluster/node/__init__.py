@@ -1,0 +1,1 @@
+"""The keeper, which starts and watches the roles of one machine, and how to talk to it."""
