@@ -6,7 +6,7 @@ from statistics import fmean
 
 import msgspec
 
-from .load import Load
+from .load import Load, Replay
 from .reply import Reply, one_line
 from .table import format_table
 
@@ -24,7 +24,7 @@ class Latency(msgspec.Struct):
 
 class Summary(msgspec.Struct):
     url: str
-    load: Load
+    load: Load | Replay
     completed: int
     failed: int
     failures: dict[str, int]
@@ -40,7 +40,7 @@ class Summary(msgspec.Struct):
     request_latency_ms: Latency | None
 
 
-def summarize(url: str, load: Load, replies: Sequence[Reply]) -> Summary:
+def summarize(url: str, load: Load | Replay, replies: Sequence[Reply]) -> Summary:
     completed = [reply for reply in replies if reply.failure is None]
     failures = Counter(reply.failure for reply in replies if reply.failure is not None)
     duration = wall_time(replies)

@@ -4,15 +4,26 @@ import argparse
 import math
 import random
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from ..errors import HostlessError
 from ..nic.descriptors import allow_descriptors
 from .remote import api_key
 
 if TYPE_CHECKING:
     from ..bench.summary import Summary
+    from ..bench.traces import Trace
 
 MAX_COUNT = 10_000_000
+SHRINK_FACTORS = (1, 2, 4, 8, 16, 32)  # at 32, what a trace shares is still whole KV blocks
+RANDOM_DEFAULTS: dict[str, Any] = {
+    "num_prompts": 16,
+    "random_input_len": 128,
+    "random_output_len": 64,
+    "request_rate": None,
+}
+TRACE_DEFAULTS: dict[str, Any] = {"trace_speed": 1.0, "trace_shrink": 1}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,19 +37,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="/v1/completions (the default) or /v1/chat/completions",
     )
-    for flag, default, meaning in (
-        ("--num-prompts", 16, "requests to send"),
-        ("--random-input-len", 128, "tokens in each prompt"),
-        ("--random-output-len", 64, "tokens to generate for each prompt"),
-        ("--max-concurrency", None, "most requests in flight"),
+    add("--max-concurrency", type=_count, metavar="N", help="most in flight (default: no limit)")
+    add("--trace", metavar="FILE", help="replay a Mooncake or Azure trace, not random prompts")
+    add_if_given = partial(add, default=argparse.SUPPRESS)
+    for name, meaning in (
+        ("num_prompts", "requests to send (default: {}, or a whole trace)"),
+        ("random_input_len", "tokens in each prompt (default: {})"),
+        ("random_output_len", "tokens to generate for each prompt (default: {})"),
     ):
-        text = f"{meaning} (default: {default or 'no limit'})"
-        add(flag, type=_count, default=default, metavar="N", help=text)
-    add(
+        text = meaning.format(RANDOM_DEFAULTS[name])
+        add_if_given(_flag(name), type=_count, metavar="N", help=text)
+    add_if_given(
         "--request-rate",
         type=_rate,
         metavar="R",
         help="Poisson arrivals, R a second on average (default: inf, all at once)",
+    )
+    add_if_given(
+        "--trace-speed", type=_positive, metavar="X", help="replay X times as fast (default: 1)"
+    )
+    add_if_given(
+        "--trace-shrink",
+        type=int,
+        choices=SHRINK_FACTORS,
+        help="make prompts and replies that many times shorter, sharing alike (default: 1)",
     )
     add(
         "--ignore-eos",
@@ -66,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
 
     path = None if args.result_filename is None else writable_path(args.result_filename)
     allow_descriptors()
-    summary = uvloop.run(_measure(args))
+    summary = uvloop.run(_measure(args, _trace(args)))
     with suppress(BrokenPipeError):  # as under `| head`
         print(to_json(summary) if args.json else format_summary(summary), flush=True)
     if path:
@@ -74,29 +96,55 @@ def run(args: argparse.Namespace) -> int:
     return 1 if summary.failed else 0
 
 
-async def _measure(args: argparse.Namespace) -> "Summary":
+def _trace(args: argparse.Namespace) -> "Trace | None":
+    given = {name for name in RANDOM_DEFAULTS | TRACE_DEFAULTS if hasattr(args, name)}
+    if args.trace is None:
+        if stray := given & TRACE_DEFAULTS.keys():
+            raise HostlessError(f"{_flag(min(stray))} needs a trace; give --trace FILE too.")
+        return None
+    if stray := given - TRACE_DEFAULTS.keys() - {"num_prompts"}:
+        raise HostlessError(
+            f"A trace has its own lengths and times, so {_flag(min(stray))} does not go with it; "
+            "use --trace-shrink and --trace-speed."
+        )
+    from ..bench.traces import read_trace
+
+    return read_trace(args.trace, getattr(args, "num_prompts", None))
+
+
+async def _measure(args: argparse.Namespace, trace: "Trace | None") -> "Summary":
     from tqdm import tqdm
 
     from ..bench.client import COMPLETIONS, Client, split_url
-    from ..bench.load import Load, send_load
+    from ..bench.load import Load, Replay, random_arrivals, send_load, traced_arrivals
     from ..bench.summary import summarize
 
     root, endpoint_in_url = split_url(args.url)
     async with Client(root, args.timeout, api_key(None, "OPENAI_API_KEY")) as client:
-        load = Load(
-            model=await client.choose_model(args.model),
-            endpoint=args.endpoint or endpoint_in_url or COMPLETIONS,
-            num_prompts=args.num_prompts,
-            random_input_len=args.random_input_len,
-            random_output_len=args.random_output_len,
-            max_concurrency=args.max_concurrency,
-            request_rate=args.request_rate,
-            ignore_eos=args.ignore_eos,
-            seed=random.SystemRandom().getrandbits(32) if args.seed is None else args.seed,
-        )
+        defaults = TRACE_DEFAULTS if trace else RANDOM_DEFAULTS
+        settings = {name: getattr(args, name, default) for name, default in defaults.items()} | {
+            "model": await client.choose_model(args.model),
+            "endpoint": args.endpoint or endpoint_in_url or COMPLETIONS,
+            "max_concurrency": args.max_concurrency,
+            "ignore_eos": args.ignore_eos,
+            "seed": random.SystemRandom().getrandbits(32) if args.seed is None else args.seed,
+        }
+        load: Load | Replay
+        if trace:
+            name = args.trace.encode(errors="replace").decode()
+            load = Replay(trace=name, num_prompts=len(trace.requests), **settings)
+            trace = trace.sped_up(load.trace_speed).shrunk(load.trace_shrink)
+            arrivals = traced_arrivals(trace, load.seed)
+        else:
+            load = Load(**settings)
+            arrivals = random_arrivals(load)
         # disable=None draws the bar only on a terminal.
         with tqdm(total=load.num_prompts, unit="request", leave=False, disable=None) as bar:
-            return summarize(root, load, await send_load(client, load, bar.update))
+            return summarize(root, load, await send_load(client, load, arrivals, bar.update))
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _count(typed: str) -> int:

@@ -1,6 +1,5 @@
 """Where `hostless chat` gets its messages: from a person's keyboard, or from a pipe."""
 
-import codecs
 import os
 import signal
 import stat
@@ -9,6 +8,7 @@ from contextlib import suppress
 
 from ...bench.reply import one_line
 from ...errors import HostlessError
+from ...frontends.text_files import encoding_of
 from .conversation import Conversation
 from .shown_reply import ReaderLeftError
 
@@ -94,8 +94,7 @@ def _piped_text() -> str:
     piped = sys.stdin.buffer.read(MOST_PIPED_BYTES + 1)
     if len(piped) > MOST_PIPED_BYTES:
         raise HostlessError(f"The input is over {MOST_PIPED_BYTES >> 20} MiB; send less.")
-    wide = piped.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return piped.decode("utf-16" if wide else "utf-8-sig", "replace").rstrip("\r\n")
+    return piped.decode(encoding_of(piped), "replace").rstrip("\r\n")
 
 
 def _tell(text: str) -> None:
