@@ -53,6 +53,7 @@ class Node:
     machine: str
     command: Sequence[str]
     env: Mapping[str, str] | None = None
+    preamble: bytes = b""  # input for whatever runs before `hostless` does
 
     async def answer(self, request: Request, wanted: type[Wanted], seconds: float) -> Wanted:
         """The last reply."""
@@ -115,7 +116,7 @@ class Node:
                 f"Cannot run {self.command[0]} to reach {self.machine} ({error.strerror}); "
                 "install it, or put it on the PATH."
             ) from error
-        return _Call(process)
+        return _Call(process, self.preamble)
 
     def _compare(self, version: str, request: Request) -> None:
         """A cluster can still be looked at and stopped after an upgrade."""
@@ -148,11 +149,12 @@ class Node:
 class _Call:
     """Its standard input stays open, so that the node can tell when the caller has gone."""
 
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, preamble: bytes) -> None:
         assert process.stdin
         assert process.stdout
         assert process.stderr
         self._process, self._input, self._output = process, process.stdin, process.stdout
+        self._input.write(preamble)
         self._complaints = deque[bytes](maxlen=2)
         self._banner = b""
         self._listening = asyncio.create_task(self._listen(process.stderr))

@@ -33,6 +33,8 @@ class Duty(msgspec.Struct, frozen=True):
     address: str = ""  # HOST:PORT, as peers dial it
     gpu: int | None = None  # among those that are visible on the machine
     model: str | None = None
+    listens: tuple[str, ...] = ()  # HOST:PORT of all that it binds
+    env: dict[str, str] = {}  # secrets
 
 
 class Assignment(msgspec.Struct, frozen=True):
@@ -42,6 +44,7 @@ class Assignment(msgspec.Struct, frozen=True):
     duties: tuple[Duty, ...]
     env: dict[str, str] = {}
     in_job: bool = False  # `hostless node --keep` runs there, or soon will; none is detached
+    folder: str = ""  # in which the roles run, if the machine has it; otherwise the home folder
 
 
 class Check(Message, frozen=True):
@@ -65,9 +68,10 @@ class Start(Message, frozen=True):
 
 
 class Probe(Message, frozen=True):
-    """Answered by a `Probed` for each engine, which is dialled as a frontend there would."""
+    """Answered by a `Probed` for each. An engine is dialled as a frontend there would dial it."""
 
-    engines: tuple[str, ...]
+    engines: tuple[str, ...] = ()
+    frontends: tuple[str, ...] = ()  # names of roles on that machine
 
 
 class Confirm(Message, frozen=True):
@@ -152,7 +156,7 @@ class Report(Message, frozen=True):
 
 
 class Probed(Message, frozen=True):
-    engine: str
+    target: str  # as `Probe` gave it
     error: str | None = None
     model: str = ""
     fabric: str = ""
