@@ -1,6 +1,5 @@
 import argparse
 import json
-import os.path
 
 import pytest
 
@@ -37,7 +36,8 @@ def replay(*arguments):
 
 
 def shared_words(first, second):
-    return len(os.path.commonprefix([first.split(), second.split()]))
+    pairs = zip(first.split(), second.split(), strict=False)
+    return next(place for place, (a, b) in enumerate(pairs) if a != b)
 
 
 def test_mooncake_requests_come_in_order_of_arrival(saved):
