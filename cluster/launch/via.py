@@ -1,11 +1,11 @@
 """A way to get machines and to run `hostless node` on them: locally, by ssh or through Slurm."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
 
-from ..file.placement import Machine, Placement
+from ..file.placement import Placement
 from ..file.spec import ClusterSpec
+from ..node.caller import Node
 
 Say = Callable[[str], None]
 """Shows the operator one line of progress."""
@@ -14,20 +14,13 @@ Memo = dict[str, str]
 """What a via needs to find its machines again, such as a job's id. It goes in the record."""
 
 
-@dataclass(frozen=True)
-class NodeCommand:
-    """Runs `hostless node` on one machine. Its input is `preamble`, and then one request."""
-
-    words: list[str]
-    preamble: bytes = b""
-
-
 class Via(Protocol):
     """Made from the cluster's name and a memo: an empty one for `launch`, and later the recorded
     one, since the file may have changed. A method that fails raises `HostlessError`.
     """
 
     memo: Memo
+    in_job: bool  # the keepers are a job's steps: `acquire` starts them and `release` ends them
 
     def __init__(self, cluster: str, memo: Memo) -> None: ...
 
@@ -35,19 +28,15 @@ class Via(Protocol):
         """The exact commands, or the script. It starts and creates nothing."""
 
     def acquire(self, spec: ClusterSpec, save_memo: Callable[[], None], say: Say) -> Placement:
-        """Returns once `node_command` works for every machine. It calls `save_memo` as soon as
+        """Returns once `node` works for every machine. It calls `save_memo` as soon as
         there is something to release; `release` follows if it fails or is interrupted.
         """
 
-    def node_command(self, machine: Machine) -> NodeCommand:
-        """Called from any thread."""
+    def node(self, machine: str, hostless: str | None) -> Node:
+        """`hostless` is where the file says that the command is."""
 
     def ended(self) -> str | None:
         """Why the machines are gone, with all that ran there, or None while they may be ours."""
 
     def release(self, say: Say) -> None:
         """Gives the machines back, once their keepers were told to stop. It may be repeated."""
-
-    @property
-    def release_ends_everything(self) -> bool:
-        """Whether `release` also ends what runs on a machine that could not be told to stop."""
