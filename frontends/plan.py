@@ -9,6 +9,7 @@ from ..nic.cluster_key import ClusterKey
 from ..nic.fabric_options import FabricOptions
 from .access.tls import TlsFiles
 from .fleet.fleet import Fleet
+from .membership import Membership
 from .settings import ServerSettings
 
 
@@ -16,6 +17,7 @@ from .settings import ServerSettings
 class Plan:
     engines: Sequence[Address]
     pools: Sequence[Address] = ()
+    membership: Membership | None = None  # for nodes beyond those
     routing: str = "cache-aware"
     key: ClusterKey
     fabric: FabricOptions
