@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from ..errors import HostlessError
 from ..gpu_runtime.options import MOST_FRONTENDS, ROLES, EngineOptions
 from . import arguments, signals, streams
+from .etcd_flags import add_etcd_flags, registrar
 from .stop import Stop
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="without a new block from another node, after which the rest is computed here "
         "(default: %(default)g)",
     )
+    add_etcd_flags(parser, registers=True)
     arguments.add_fabric_flags(parser, listens=True)
     arguments.add_common_flags(parser)
     # frontends/local_engine.py is its only user.
@@ -107,6 +109,7 @@ def _host(args: argparse.Namespace, stop_requests: int, on_ready: Callable[[str]
     if args.tether is not None:
         options = replace(options, role=None)
     with (
+        registrar(args, "engine", key, stop.wanted) as register,
         closing(HandshakeServer(args.listen, key)) as handshakes,
         closing(EngineFabrics(arguments.fabric_options(args), handshakes.address.host)) as fabrics,
         start_engine(options, key, fabrics=fabrics) as engine,
@@ -115,5 +118,6 @@ def _host(args: argparse.Namespace, stop_requests: int, on_ready: Callable[[str]
         if args.tether is None:
             log.info("Fabrics: %s", fabrics)
         stop.serving = True
+        register(handshakes.address)
         on_ready(str(handshakes.address))
         host(engine, handshakes, stop.wanted, args.shutdown_timeout, fabrics)

@@ -2,9 +2,11 @@
 
 import argparse
 
+from ..errors import HostlessError
 from ..frontends.routing.policies import POLICIES
 from ..nic.address import Address
 from . import arguments
+from .etcd_flags import add_etcd_flags, membership
 from .frontend_flags import add_frontend_flags
 
 
@@ -13,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--engine",
         type=_addresses,
         action="extend",
-        required=True,
+        default=[],
         metavar="HOST:PORT",
         help="as given to `hostless engine --listen`; for several, repeat it or use commas",
     )
@@ -38,12 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="to wait for a first engine to come up (default: %(default)g)",
     )
+    add_etcd_flags(parser)
     add_frontend_flags(parser)
     arguments.add_fabric_flags(parser)
     arguments.add_common_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if not args.engine and args.etcd is None:
+        raise HostlessError("A frontend needs engines; give --engine HOST:PORT, or --etcd URL.")
     from ..frontends.listening import bind
     from ..nic.cluster_key import ClusterKey
     from .server_settings import server_settings, tls_files
@@ -52,8 +57,8 @@ def run(args: argparse.Namespace) -> int:
     sockets = bind(args.host, args.port)
     tls, settings = tls_files(args), server_settings(args)
     key = ClusterKey.load()
+    cluster = {"pools": args.pool, "routing": args.routing, "membership": membership(args, key)}
     serving = Serving(args, sockets, settings, tls)
-    cluster = {"pools": args.pool, "routing": args.routing}
     serving.run(lambda: serving.serve(args.engine, key, args.connect_timeout, **cluster))
     return 0
 

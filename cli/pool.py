@@ -10,6 +10,7 @@ from ..errors import HostlessError
 from ..kvfabric.pool.options import PoolOptions
 from ..kvfabric.pool.sizes import parse_size, shown
 from . import arguments, signals, streams
+from .etcd_flags import add_etcd_flags, registrar
 from .stop import Stop
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="that writes to disk get after Ctrl-C or SIGTERM (default: %(default)g)",
     )
+    add_etcd_flags(parser, registers=True)
     arguments.add_fabric_flags(parser, listens=True)
 
 
@@ -76,6 +78,7 @@ def run(args: argparse.Namespace) -> int:
 
     key = ClusterKey.load()
     with (
+        registrar(args, "pool", key, stop.wanted) as register,
         closing(HandshakeServer(args.listen, key)) as handshakes,
         closing(EngineFabrics(arguments.fabric_options(args), handshakes.address.host)) as fabrics,
     ):
@@ -83,6 +86,7 @@ def run(args: argparse.Namespace) -> int:
         def on_ready() -> None:
             log.info("Fabrics: %s", fabrics)
             stop.serving = True
+            register(handshakes.address)
             streams.announce(f"Pool ready at {handshakes.address}")
 
         asyncio.run(host(options, key, handshakes, fabrics, stop.wanted, on_ready))

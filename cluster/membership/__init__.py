@@ -1,0 +1,1 @@
+"""How nodes find each other: they register in etcd, and frontends watch it."""
