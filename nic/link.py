@@ -55,7 +55,15 @@ class EngineLink:
         naming: Callable[[ClusterKey, Fingerprint], BlockNamer],
         device_timeout: float,
         options: FabricOptions | None = None,
+        *,
+        on_answer: Callable[[EngineInfo | None], None] = lambda _: None,
+        on_trouble: Callable[[], None] = lambda: None,
     ) -> None:
+        """`on_answer` hears of each connection, or None for a refusal. `on_trouble` is called
+        when the engine comes to be `draining` or `cut_off`.
+        """
+        self._on_answer = on_answer
+        self._on_trouble = on_trouble
         self._address = address
         self._key = key
         self._expected: Fingerprint | None = None
@@ -120,6 +128,16 @@ class EngineLink:
         """Its status page has stood still for a while: a long step, or the start of a hang."""
         return self._session.quiet
 
+    @property
+    def cut_off(self) -> bool:
+        """Nothing has come back over the fabric for a while, up to now or to the link's loss."""
+        return self._session.cut_off
+
+    @property
+    def draining(self) -> bool:
+        """The engine takes no new request, but goes on with those that it has."""
+        return self._session.draining
+
     def problem(self) -> str | None:
         """Why the engine cannot serve, or None if it can."""
         return self._session.problem
@@ -160,6 +178,9 @@ class EngineLink:
             dialled = await dial(self._address, self._key, options, self._expected)
         except TimeoutError:
             return None
+        except RefusedError:
+            self._on_answer(None)
+            raise
         except (OSError, ZMQError) as error:
             raise HostlessError(
                 f"Cannot connect to the engine at {self._address} ({error.strerror}); "
@@ -187,7 +208,9 @@ class EngineLink:
 
         self.engine, self._expected = dialled.engine, dialled.engine.fingerprint
         namer = self._naming(self._key, dialled.engine.fingerprint)
-        self._session = Session(dialled.connection, namer, self._device_timeout, self._on_lost)
+        self._session = Session(
+            dialled.connection, namer, self._device_timeout, self._on_lost, self._on_trouble
+        )
         self._sessions.append(self._session)
         self._connected_at = time.monotonic()
         for fabric, cause in dialled.passed_over.items():
@@ -200,6 +223,7 @@ class EngineLink:
         self._known_fabrics |= {fabric, *dialled.passed_over}
         if better := [f for f in FABRICS[: FABRICS.index(fabric)] if f in self._known_fabrics]:
             self._start(self._upgrade(better))
+        self._on_answer(self.engine)
 
     def _on_lost(self, cause: str) -> None:
         self._cancel_chores()

@@ -22,6 +22,7 @@ TICK_SECONDS = 0.25
 RETRY_SECONDS = 0.002
 MOST_RETRIES = 1000
 QUIET_TICKS = 4  # more than a step of prompts and the age of a courier's page together
+SHUTTING_DOWN = "The engine is shutting down."
 
 
 class Session:
@@ -31,14 +32,17 @@ class Session:
         namer: BlockNamer,
         device_timeout: float,
         on_lost: Callable[[str], None],
+        on_trouble: Callable[[], None] = lambda: None,
     ) -> None:
+        """`on_trouble` is called when it comes to be `draining` or `cut_off`."""
         self._connection = connection
         self._channel = connection.channel
         self._dispatcher = Dispatcher(connection.channel, namer)
         self._device_timeout = device_timeout
         self._on_lost = on_lost
-        self._heartbeat = 0
-        self._silent_ticks = 0
+        self._on_trouble = on_trouble
+        self._heartbeat = self._reads = 0
+        self._silent_ticks = self._ticks_without_reads = 0
         self._retries = 0
         self._retry_timer: asyncio.TimerHandle | None = None
         self._retired = False
@@ -60,6 +64,15 @@ class Session:
     @property
     def quiet(self) -> bool:
         return self._silent_ticks >= QUIET_TICKS
+
+    @property
+    def cut_off(self) -> bool:
+        """No read comes back. A long step stops the heartbeat too, but never the reads."""
+        return self.quiet and self._ticks_without_reads >= QUIET_TICKS
+
+    @property
+    def draining(self) -> bool:
+        return self.problem == SHUTTING_DOWN
 
     def status(self) -> Status | None:
         return self._channel.status()
@@ -153,14 +166,19 @@ class Session:
             return
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
         self._attempt(self._pump)
+        before = self.draining, self.cut_off
         self._attempt(self._judge_health)
+        if before != (now := (self.draining, self.cut_off)) and any(now):
+            self._on_trouble()
 
     def _judge_health(self) -> None:
         """From the status page alone. The connection is kept, in case the device comes back."""
         status = self._channel.status()
+        before, self._reads = self._reads, self._channel.traffic().reads
+        self._ticks_without_reads = self._ticks_without_reads + 1 if self._reads == before else 0
         if status and status.heartbeat != self._heartbeat:
             self._heartbeat, self._silent_ticks = status.heartbeat, 0
-            self.problem = "The engine is shutting down." if status.draining else None
+            self.problem = SHUTTING_DOWN if status.draining else None
             return
         self._silent_ticks += 1
         if self._silent_ticks * TICK_SECONDS > self._device_timeout:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..errors import HostlessError
-from ..ringbuf.flight import Flight
+from ..ringbuf.flight import Flight, Listener
 from ..ringbuf.mask import Mask
 from .address import Address
 from .session import Session
@@ -39,6 +39,11 @@ class Ticket:
     def cancel(self) -> None:
         """After this the listener hears nothing more. It may be called at any time, and again."""
         self._session.cancel(self._flight)
+
+    def pass_to(self, listener: Listener) -> None:
+        """It hears the rest, if the request has not ended."""
+        if self._flight.listener is not None:
+            self._flight.listener = listener
 
     def write_mask(self, position: int, bits: "Buffer") -> None:
         """Copies the mask for the token at `position`. It may be called at any time."""

@@ -1,6 +1,8 @@
 """A frontend's engines and pools, as one thing to submit requests to."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...errors import HostlessError
 from ...kvfabric.block_names import BlockNames
@@ -10,15 +12,18 @@ from ...nic.engine_info import EngineInfo, Limits
 from ...nic.fabric_options import FabricOptions
 from ...nic.link import EngineLink
 from ...nic.ticket import Ticket
-from ...nic.usage import Usage, totals
+from ...nic.usage import Usage
 from ...ringbuf.flight import Listener
 from ...ringbuf.records import End, Request
 from ...ringbuf.ring_use import RingUse
-from .figures import NodeFigures, of_engine, of_watched
-from .journey import Journey, Tally, Ways
+from .figures import NodeFigures, of_engine
+from .journey import Journey
+from .lineup import Lineup
 from .roster import Roster
+from .ways import Tally, Ways
 
 LEAST_SILENCE_SECONDS = 10.0  # after which a node is no longer a source; a pool has no steps
+REVIEW_SECONDS = 0.5
 
 FleetTicket = Ticket | Journey  # with `cancel`, `write_mask` and the `engine` that answers
 
@@ -35,7 +40,12 @@ class Fleet:
         *,
         pools: Sequence[Address] = (),
         routing: str = "cache-aware",
+        grows: bool = False,
+        on_news: Callable[[Address, EngineInfo | None], None] = lambda *_: None,
     ) -> None:
+        """With `grows`, it takes `join` and `forget`. `on_news` hears what an engine says of
+        itself at each connection, or None each time that it refuses one, as for another model.
+        """
         self._engines = list(dict.fromkeys(engines))
         self._pools = list(dict.fromkeys(pools))
         for address in self._pools:
@@ -45,9 +55,11 @@ class Fleet:
         self._options = options or FabricOptions()
         self._routing = routing
         self._device_timeout = device_timeout
-        self._roster = Roster(
-            lambda address: EngineLink(address, key, BlockNames, device_timeout, options)
-        )
+        self._grows = grows
+        self._on_news = on_news
+        self._roster = Roster(self._new_link)
+        self._lineup: Lineup | None = None
+        self._next_review: asyncio.Handle | None = None
         self._ways: Ways | None = None  # a lone engine's requests go straight to its link
         self.tally = Tally()
 
@@ -56,13 +68,13 @@ class Fleet:
         for address in self._engines:
             self._roster.add(address)
         await self._roster.gather(timeout)
-        if len(self._engines) + len(self._pools) > 1:
+        if self._grows or len(self._engines) + len(self._pools) > 1:
             from ..routing.cluster import Cluster  # it needs numpy, which is slow to load
 
             fingerprint = self.model.fingerprint
             cluster = Cluster(
-                self._engines,
-                self._pools,
+                (),
+                (),
                 self._key,
                 self._options,
                 fingerprint,
@@ -70,7 +82,26 @@ class Fleet:
                 silence_seconds=max(self._device_timeout, LEAST_SILENCE_SECONDS),
             )
             self._ways = Ways(self._roster, cluster, BlockNames(self._key, fingerprint), self.tally)
-            cluster.start()
+            self._lineup = Lineup(self._roster, cluster, self._pools)
+            self._review()
+
+    def join(self, address: Address, *, is_pool: bool = False) -> None:
+        """It is used once it answers. This undoes `forget`, and may be called again."""
+        if self._lineup is not None:
+            self._lineup.want(address, is_pool=is_pool)
+            self._lineup.review()
+
+    def forget(self, address: Address) -> None:
+        """It serves for as long as its status page is alive, and then leaves the fleet."""
+        if self._lineup is not None:
+            self._lineup.forget(address)
+            self._review_soon()
+
+    def serves(self, address: Address) -> bool:
+        """Whether that is an engine that takes requests, or a pool that can be read."""
+        if self._lineup is not None:
+            return self._lineup.serves(address)
+        return any(m.address == address and not m.problem() for m in self._roster.members)
 
     @property
     def model(self) -> EngineInfo:
@@ -79,8 +110,8 @@ class Fleet:
 
     @property
     def engines(self) -> Sequence[Address]:
-        """In the order that they were named."""
-        return self._engines
+        """In the order that they were named. One that answers at two addresses is there once."""
+        return [member.address for member in self._roster.members]
 
     def limits(self) -> Limits:
         """They change when an engine joins, or comes back with others."""
@@ -103,7 +134,7 @@ class Fleet:
 
     def usage(self) -> dict[str, Usage]:
         """For each fabric, over all connections to engines so far."""
-        return totals(member.link.usage() for member in self._roster.members)
+        return self._roster.usage()
 
     def rings(self) -> list[list[RingUse]]:
         """For each of `engines`, its open connections."""
@@ -111,16 +142,47 @@ class Fleet:
 
     async def nodes(self) -> list[NodeFigures]:
         """Freshly read."""
-        if self._ways is None:
+        if self._ways is None or (lineup := self._lineup) is None:
             return [of_engine(member) for member in self._roster.members]
         await self._ways.cluster.refresh()
-        members = {member.address: member for member in self._roster.members}
-        return [of_watched(view, members.get(view.address)) for view in self._ways.cluster.nodes()]
+        return lineup.figures()
 
     async def close(self) -> None:
         """Requests that remain get a final event."""
-        if self._ways is not None:
+        lineup, self._lineup = self._lineup, None
+        if self._next_review is not None:
+            self._next_review.cancel()
+        if self._ways is not None and lineup is not None:
             while self._ways.under_way:
                 self._ways.under_way.pop().end(End.LINK_LOST, "The frontend is shutting down.")
+            await lineup.close()
             await self._ways.cluster.close()
         await self._roster.close()
+
+    def _new_link(self, address: Address) -> EngineLink:
+        return EngineLink(
+            address,
+            self._key,
+            BlockNames,
+            self._device_timeout,
+            self._options,
+            on_answer=partial(self._on_answer, address),
+            on_trouble=self._review_soon,
+        )
+
+    def _on_answer(self, address: Address, engine: EngineInfo | None) -> None:
+        self._review_soon()
+        asyncio.get_running_loop().call_soon(self._on_news, address, engine)
+
+    def _review_soon(self) -> None:
+        if self._lineup is not None and self._next_review is not None:
+            self._next_review.cancel()
+            self._next_review = asyncio.get_running_loop().call_soon(self._review)
+
+    def _review(self) -> None:
+        ways, lineup = self._ways, self._lineup
+        assert ways is not None
+        assert lineup is not None
+        self._next_review = asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._review)
+        lineup.review()
+        ways.move_the_stranded()

@@ -4,50 +4,28 @@ import asyncio
 import logging
 from collections.abc import Coroutine
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ...nic.address import Address
 from ...nic.ticket import LinkDown, QueueFull, Ticket
-from ...ringbuf.encoding import BlockNamer, given_tokens
+from ...ringbuf.encoding import given_tokens
 from ...ringbuf.flight import Listener, tell_final
 from ...ringbuf.mask import Mask, mask_bytes
 from ...ringbuf.progress import Progress
 from ...ringbuf.records import End, Final, KvSource, Request, Token
-from .member import Member
+from .fallback import LOSSES, Fallback
 from .prefill_leg import PrefillLeg
-from .roster import Roster
+from .setbacks import Setbacks
+from .ways import Ways
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-    from ..routing.cluster import Cluster
     from ..routing.route import Route
 
 log = logging.getLogger(__name__)
-
-# The request itself may be what brings engines down. A token between two losses speaks for it.
-MOST_LOSSES_IN_A_ROW = 3
-MOST_FAILOVERS = 8
-
-
-@dataclass
-class Tally:
-    failovers: int = 0
-    disaggregated_requests: int = 0
-
-
-@dataclass(frozen=True)
-class Ways:
-    """What the journeys of one fleet share."""
-
-    roster: Roster
-    cluster: "Cluster"
-    namer: BlockNamer
-    tally: Tally
-    under_way: set["Journey"] = field(default_factory=set)
 
 
 class Journey:
@@ -65,16 +43,14 @@ class Journey:
         self._progress = Progress()
         self._names = b""
         self._names_cover = -1  # generated tokens
-        self._failovers = 0
-        self._losses = 0  # since the last token, like the next two
-        self._spurned: dict[Member, str] = {}
-        self._events_at_loss = 0
+        self._setbacks = Setbacks()
         # What it holds at present. `_let_go` gives it all up.
         self._route: Route | None = None
         self._queued = False  # its route counts it as waiting for a first token
         self._task: asyncio.Task[None] | None = None
         self._prefill: PrefillLeg | None = None
         self._ticket: Ticket | None = None
+        self._fallback: Fallback | None = None  # during a move; it outlasts `_let_go`
 
         route = self._find_route(with_prefill=True, beside=beside)
         if route.needs_fetch or route.prefill is not None:
@@ -86,10 +62,28 @@ class Journey:
     def cancel(self) -> None:
         """After this the listener hears nothing more. It may be called at any time, and again."""
         self._ways.under_way.discard(self)
-        if self._task is not None:
-            self._task.cancel()
-            self._task = None
-        self._let_go()
+        self._give_up()
+        if self._fallback is not None:
+            self._fallback.ticket.cancel()
+            self._fallback = None
+
+    def move_if_stranded(self) -> None:
+        """From an engine that drains or is cut off, if another can take it now."""
+        member, ticket, setbacks = self._member, self._ticket, self._setbacks
+        if ticket is None or not (member.link.draining or member.link.cut_off):
+            return
+        if self._can_fall_back():
+            self._fall_back()
+            return
+        setbacks.note_progress(self._progress.events)
+        if setbacks.too_many or self._progress.ending(self._request):
+            return
+        if self._ways.roster.has_refuge(self._request, setbacks.spurned):
+            self._ticket = None
+            self._let_go()
+            self._fallback = Fallback(member, ticket, self._progress, self._fall_back)
+            self._progress = self._fallback.departure
+            self._begin(self._travel(None))
 
     def write_mask(self, position: int, bits: "Buffer") -> None:
         """As a ticket's. The last mask goes with the request to each engine that answers."""
@@ -106,34 +100,59 @@ class Journey:
     def on_token(self, token: Token) -> None:
         if self._queued:
             self._settle()
+            self._arrive()
         self._listener.on_token(token)
 
     def on_final(self, final: Final) -> None:
-        if final.reason not in (End.LINK_LOST, End.DRAINING):
+        if final.reason not in LOSSES:
+            self._arrive()
             self.cancel()
             self._listener.on_final(final)
         elif ending := self._progress.ending(self._request):
             self.end(ending)
         else:
-            self._fail_over(final)
+            self._lose(final)
 
-    def _fail_over(self, final: Final) -> None:
+    def _arrive(self) -> None:
+        """An engine has answered, so a move is complete."""
+        if self._fallback is not None:
+            self._fallback.ticket.cancel()
+            self._fallback = None
+            self._ways.tally.failovers += 1
+
+    def _fall_back(self) -> None:
+        fallback, mask = self._fallback, self._progress.mask
+        assert fallback is not None
+        self._give_up()
+        self._fallback, self._ticket, self._progress = None, fallback.ticket, fallback.progress
+        self._member, self.engine = fallback.member, fallback.member.address
+        if mask is not self._progress.mask and mask:
+            fallback.ticket.write_mask(*mask)
+        fallback.give_back(self, lambda: self._ticket is fallback.ticket)
+
+    def _can_fall_back(self) -> bool:
+        return self._fallback is not None and not self._fallback.lost
+
+    def _lose(self, final: Final) -> None:
+        setbacks = self._setbacks
         self._let_go()
-        if self._progress.events > self._events_at_loss:
-            self._events_at_loss, self._losses = self._progress.events, 0
-            self._spurned.clear()
-        self._spurned[self._member] = final.detail
-        self._losses += final.reason is End.LINK_LOST
-        if self._losses >= MOST_LOSSES_IN_A_ROW or self._failovers >= MOST_FAILOVERS:
+        setbacks.note_progress(self._progress.events)
+        setbacks.note_loss(self._member, final)
+        if self._can_fall_back():
+            setbacks.failovers += 1
+            self._fall_back()
+            return
+        self._fallback = None
+        if setbacks.too_many:
             verdict = "The request has lost too many engines to be sent to another."
-            self.end(final.reason, self._ways.roster.explain(self._spurned, verdict))
+            self.end(final.reason, self._ways.roster.explain(setbacks.spurned, verdict))
         else:
             # In a task, so that engines that died together are all known to be down.
             self._begin(self._resume())
 
     async def _resume(self) -> None:
         await self._travel(None)
-        self._failovers += 1
+        self._setbacks.failovers += 1
         self._ways.tally.failovers += 1
 
     async def _travel(self, route: "Route | None") -> None:
@@ -143,12 +162,13 @@ class Journey:
         if route.needs_fetch:
             await cluster.prepare(route)
         source, prefilled = route.source, True
-        if route.prefill is not None:
-            link = self._ways.roster.members[route.prefill].link
+        if self._prefiller is not None:
+            link = self._prefiller.link
             self._prefill = leg = PrefillLeg(link, self._request, route.prefill_source, self._names)
             if prefilled := await leg.under_way(cluster.begun(route)):
                 source = cluster.following(route, leg.ended)
-        if not prefilled or self._member.problem() or self._member.link.full:
+        member = self._member
+        if not prefilled or member.index < 0 or member.problem() or member.link.full:
             # It has been a while, so route anew, to an engine that is usable this instant.
             self._let_go()
             route = self._find_route(with_prefill=False)
@@ -159,19 +179,22 @@ class Journey:
 
     def _find_route(self, *, with_prefill: bool, beside: Address | None = None) -> "Route":
         ways, request, generated = self._ways, self._request, self._progress.generated
-        usable = ways.roster.usable(request, self._spurned, with_prefill=with_prefill)
+        spurned = self._setbacks.spurned
+        usable = ways.roster.usable(request, spurned, with_prefill=with_prefill)
         if beside is not None:
-            usable = [at for at in usable if ways.roster.members[at].address == beside] or usable
+            usable = [at for at in usable if ways.roster.seated[at].address == beside] or usable
         if self._names_cover != len(generated):
             tenant = ways.namer.tenant(request.tenant)
             self._names = ways.namer.blocks(tenant, given_tokens(request, generated))
             self._names_cover = len(generated)
         scoring = request.score_prompt and self._progress.scored + 1 < len(request.prompt)
         tokens = len(request.prompt) + len(generated)
-        lost = [ways.roster.members.index(member) for member in self._spurned]
+        lost = [member.index for member in (*spurned, *ways.cut_off) if member.index >= 0]
         with ways.cluster.without_sources(lost) if lost else nullcontext():
             self._route = ways.cluster.route(self._names, tokens, usable, cacheable=not scoring)
-        self._member = ways.roster.members[self._route.engine]
+        # An index may pass to another node while the request waits.
+        self._member, prefill = ways.roster.seated[self._route.engine], self._route.prefill
+        self._prefiller = None if prefill is None else ways.roster.seated[prefill]
         self.engine, self._queued = self._member.address, True
         return self._route
 
@@ -194,7 +217,10 @@ class Journey:
         if task is not self._task:
             return
         self._task = None
-        if isinstance(error, LinkDown | QueueFull):
+        if isinstance(error, LinkDown | QueueFull) and self._can_fall_back():
+            self._setbacks.failovers += 1
+            self._fall_back()
+        elif isinstance(error, LinkDown | QueueFull):
             self.end(End.LINK_LOST, str(error))
         elif error:
             log.error("A request failed inside the frontend.", exc_info=error)
@@ -206,6 +232,12 @@ class Journey:
         if self._route is not None:
             self._ways.cluster.settle(self._route)
         self._prefill, self._queued = None, False
+
+    def _give_up(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+            self._task = None
+        self._let_go()
 
     def _let_go(self) -> None:
         self._settle()

@@ -22,6 +22,7 @@ class Member:
         """`on_news` hears of its joining, and of each new cause that keeps it out."""
         self.address = address
         self.link = link
+        self.index = -1  # in the router, while it has a seat
         self.joined = False  # so `link.engine` is known
         self.failure: HostlessError | None = None  # of the last try to join
         self._on_news = on_news
@@ -31,6 +32,16 @@ class Member:
     def only_prefills(self) -> bool:
         offer = self.link.engine.kv
         return offer is not None and offer.role == "prefill"
+
+    @property
+    def node(self) -> int | None:
+        """The id of the engine's run that it last reached."""
+        offer = self.link.engine.kv if self.joined else None
+        return offer.node if offer else None
+
+    @property
+    def is_alive(self) -> bool:
+        return self.joined and (self.link.draining or not self.link.problem())
 
     def problem(self) -> str | None:
         """Why it cannot serve, or None if it can."""

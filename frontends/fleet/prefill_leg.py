@@ -36,12 +36,12 @@ class PrefillLeg:
         return self._ended.done()
 
     async def under_way(self, begun: Coroutine[Any, Any, None]) -> bool:
-        """Waits for `begun` or the leg's end. False if it has failed, or its engine gone quiet."""
+        """Waits for `begun` or the leg's end. False if it has failed, or is best not waited for."""
         watching = asyncio.create_task(begun)
         either: list[asyncio.Future[Any]] = [watching, self._ended]
         try:
             while not (watching.done() or self.ended):
-                if self._link.quiet:
+                if self._link.quiet or self._link.draining:
                     return False
                 await asyncio.wait(
                     either, timeout=TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
+from typing import Any
 
 from ...errors import HostlessError
 from ...nic.address import Address
 from ...nic.engine_info import EngineInfo, Limits
 from ...nic.link import EngineLink, nobody_answered, queue_full
-from ...nic.ticket import NO_MASKS, LinkDown, MasksUnsupported
+from ...nic.ticket import NO_MASKS, LinkDown, MasksUnsupported, QueueFull
+from ...nic.usage import Usage, totals
 from ...ringbuf.records import Request
 from .limits import FleetLimits
 from .member import Member
@@ -18,6 +20,7 @@ from .member import Member
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 3.0  # that the others get at start-up, once one engine has joined
+NO_ENGINES = "Every engine has left; start one."
 
 
 class Roster:
@@ -25,16 +28,31 @@ class Roster:
 
     def __init__(self, new_link: Callable[[Address], EngineLink]) -> None:
         self.members: list[Member] = []
+        self.seated: dict[int, Member] = {}  # by its index in the router
+        self._leaving: set[Member] = set()
+        self._past_usage: dict[str, Usage] = {}
         self._new_link = new_link
         self._gathered = False
         self._news = asyncio.Event()
 
-    def add(self, address: Address) -> None:
+    def add(self, address: Address) -> Member:
         """It joins whenever it answers."""
         link = self._new_link(address)
         if self._gathered:
             link.expect(self.model.fingerprint)
         self.members.append(Member(address, link, self._on_news))
+        return self.members[-1]
+
+    def seat(self, member: Member, index: int) -> None:
+        member.index, self.seated[index] = index, member
+
+    def remove(self, member: Member) -> Coroutine[Any, Any, None]:
+        """It is gone at once. The caller runs the rest, which closes its link."""
+        self.members.remove(member)
+        del self.seated[member.index]
+        member.index = -1
+        self._leaving.add(member)
+        return self._see_off(member)
 
     async def gather(self, timeout: float) -> None:
         """Waits for an engine and then briefly for the rest. Raises if none will have us."""
@@ -61,9 +79,11 @@ class Roster:
 
     def limits(self) -> Limits:
         """An engine that is down counts, since a request that only it fits is not a bad one."""
-        if len(self.members) == 1:
-            return self.members[0].link.engine.limits
         ours = [member for member in self.members if self._has_served(member)]
+        if not ours:
+            return self.model.limits
+        if len(self.members) == 1:
+            return ours[0].link.engine.limits
         answering = [m for m in ours if not m.problem() and not m.only_prefills]
         return FleetLimits.of(
             [member.link.engine.limits for member in ours],
@@ -82,51 +102,66 @@ class Roster:
     def usable(
         self, request: Request, spurned: Mapping[Member, str], *, with_prefill: bool
     ) -> list[int]:
-        """The places of the members that may take it. Raises LinkDown or QueueFull for none.
+        """The indexes of the members that may take it. Raises LinkDown or QueueFull for none.
 
         `spurned` are those that have failed it, with why.
         """
         prompt_tokens = len(request.prompt)
         causes: dict[Member, str] = {}
-        fit: list[int] = []
-        for place, member in enumerate(self.members):
+        fit: list[Member] = []
+        for member in self.members:
             cause = member.problem() or spurned.get(member)
             if not cause and request.masked and not member.link.takes_masks:
                 cause = NO_MASKS
             if cause := cause or member.misfit(prompt_tokens + request.max_tokens):
                 causes[member] = cause
             else:
-                fit.append(place)
+                fit.append(member)
         if not fit:
             refusal = MasksUnsupported if set(causes.values()) == {NO_MASKS} else LinkDown
             raise refusal(self.explain(causes))
-        free = [place for place in fit if not self.members[place].link.full]
+        free = [member for member in fit if not member.link.full]
         if not free:
             raise queue_full()
-        lively = [place for place in free if not self.members[place].link.quiet] or free
-        answering = [place for place in lively if not self.members[place].only_prefills]
+        lively = [member for member in free if not member.link.quiet] or free
+        answering = [member.index for member in lively if not member.only_prefills]
         if not (answering and with_prefill):
-            return answering or lively
+            return answering or [member.index for member in lively]
         # A prefill engine that will not answer needs room for the prompt alone.
         return answering + [
-            place
-            for place, member in enumerate(self.members)
+            member.index
+            for member in self.members
             if not (member.problem() or member in spurned or member.misfit(prompt_tokens))
             and member.only_prefills
             and not (member.link.full or member.link.quiet)
         ]
 
+    def has_refuge(self, request: Request, spurned: Mapping[Member, str]) -> bool:
+        """Whether an engine that shows signs of life may take it."""
+        try:
+            return not self.seated[self.usable(request, spurned, with_prefill=False)[0]].link.quiet
+        except (LinkDown, QueueFull):
+            return False
+
     def is_quiet(self, node: int) -> bool:
-        links = (member.link for member in self.members if member.joined)
-        return any(link.quiet and link.engine.kv and link.engine.kv.node == node for link in links)
+        return any(member.node == node and member.link.quiet for member in self.members)
+
+    def usage(self) -> dict[str, Usage]:
+        members = [*self.members, *self._leaving]
+        return totals([self._past_usage, *(member.link.usage() for member in members)])
 
     def explain(self, causes: Mapping[Member, str], verdict: str = "No engine can serve.") -> str:
-        if len(self.members) == 1:
-            return " ".join(causes.values())
+        if len(self.members) <= 1 and len(causes) <= 1:
+            return " ".join(causes.values()) or NO_ENGINES
         return " ".join([verdict, *(f"{m.address}: {cause}" for m, cause in causes.items())])
 
     async def close(self) -> None:
         await asyncio.gather(*(member.close() for member in self.members))
+
+    async def _see_off(self, member: Member) -> None:
+        await member.close()
+        self._leaving.remove(member)
+        self._past_usage = totals([self._past_usage, member.link.usage()])
 
     def _has_served(self, member: Member) -> bool:
         ours = self.model.fingerprint.identity()

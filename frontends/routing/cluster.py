@@ -149,15 +149,19 @@ class Cluster:
         self._hurry(route.worker)
 
     def nodes(self) -> list[NodeView]:
-        return [self._view(index, member.watcher) for index, member in self._members.items()]
+        return [self.view(index) for index in self._members]
 
     async def refresh(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(LONGEST_REFRESH_SECONDS):
                 await asyncio.gather(*(member.watcher.look() for member in self._members.values()))
 
-    def _view(self, index: int, watcher: Watcher) -> NodeView:
-        nodes = self._router.nodes
+    def offer(self, index: int) -> KvOffer | None:
+        """None unless its status page is alive."""
+        return self._members[index].watcher.offer
+
+    def view(self, index: int) -> NodeView:
+        nodes, watcher = self._router.nodes, self._members[index].watcher
         kind: Literal["engine", "pool"] = "pool" if nodes.all[index].is_pool else "engine"
         sources = int(nodes.reached_by[:, index].sum())
         return NodeView(watcher.address, kind, watcher.offer, watcher.status, watcher.load, sources)

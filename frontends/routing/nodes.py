@@ -63,8 +63,12 @@ class Nodes:
         return index
 
     def leave(self, index: int) -> None:
+        offer = self.all[index].offer
         self.reset(index, None)
         del self.all[index]
+        for other, node in self.all.items():
+            if offer and node.offer == offer:  # the same node, under another address
+                self._adopt(other, offer)
 
     def reset(self, index: int, offer: KvOffer | None) -> None:
         """Forgets its names. Without an offer it keeps its role, and is no source."""

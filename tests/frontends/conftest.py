@@ -15,7 +15,7 @@ import pytest
 import uvloop
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from hostless.frontends.fleet.journey import Tally
+from hostless.frontends.fleet.ways import Tally
 from hostless.frontends.server import bind, serve
 from hostless.frontends.settings import ServerSettings
 from hostless.nic.engine_info import EngineInfo, Limits, TextAssets

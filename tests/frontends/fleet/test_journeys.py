@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 from msgspec.structs import replace
 
-from hostless.frontends.fleet import journey
+from hostless.frontends.fleet import setbacks
 from hostless.frontends.fleet.fleet import Fleet
 from hostless.kvfabric.block_names import BlockNames
 from hostless.nic import link as link_module
@@ -116,12 +116,12 @@ def test_a_request_that_keeps_losing_engines_is_kept_from_the_rest(engines, cuts
             cuts.extend([2] + [0] * 9)
             fatal = await Reply(fleet, request(prompt_of(20, 2), 50))
             assert (len(fatal.tokens), fatal.final.reason) == (2, End.LINK_LOST)
-            assert fatal.final.detail.count("It was cut off.") == journey.MOST_LOSSES_IN_A_ROW
-            assert fleet.tally.failovers == journey.MOST_LOSSES_IN_A_ROW - 1 < len(engines) - 1
+            assert fatal.final.detail.count("It was cut off.") == setbacks.MOST_LOSSES_IN_A_ROW
+            assert fleet.tally.failovers == setbacks.MOST_LOSSES_IN_A_ROW - 1 < len(engines) - 1
 
             cuts[:] = [1] * 50
             unlucky = await Reply(fleet, request(prompt_of(20, 2), 50))
-            assert len(unlucky.tokens) == journey.MOST_FAILOVERS + 1
+            assert len(unlucky.tokens) == setbacks.MOST_FAILOVERS + 1
             assert "lost too many engines" in unlucky.final.detail
 
     asyncio.run(run())
