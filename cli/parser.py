@@ -5,13 +5,35 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from ..errors import HostlessError
-from . import bench, chat, doctor, engine, frontend, gpu_check, pool, serve, testbed, top, tune
+from . import (
+    bench,
+    chat,
+    doctor,
+    down,
+    drain,
+    engine,
+    frontend,
+    gpu_check,
+    launch,
+    logs,
+    pool,
+    serve,
+    status,
+    testbed,
+    top,
+    tune,
+)
 
 COMMANDS = {
     "serve": serve,
     "engine": engine,
     "frontend": frontend,
     "pool": pool,
+    "launch": launch,
+    "status": status,
+    "logs": logs,
+    "down": down,
+    "drain": drain,
     "chat": chat,
     "top": top,
     "bench": bench,

@@ -114,27 +114,27 @@ class HandshakeServer:
 
 async def greet(address: Address, key: ClusterKey, expected: Fingerprint | None) -> Welcome:
     """Waits for an engine to answer at `address`. Here and below, the caller sets time limits."""
-    answer: Welcome | Refusal = await _ask(address, key, Welcome, expected=expected)
+    answer: Welcome | Refusal = await ask(address, key, Welcome, expected=expected)
     if isinstance(answer, Refusal):
         raise RefusedError(f"The engine at {address} refused this frontend: {answer.reason}.")
     return answer
 
 
 async def join(address: Address, key: ClusterKey, request: VerbsJoin) -> VerbsGrant:
-    answer: VerbsGrant | Refusal = await _ask(address, key, VerbsGrant, join=request)
+    answer: VerbsGrant | Refusal = await ask(address, key, VerbsGrant, join=request)
     if isinstance(answer, Refusal):
         raise FabricUnusable(f"The engine at {address} made no queue pair: {answer.reason}")
     return answer
 
 
 async def withdraw(address: Address, key: ClusterKey, epoch: int) -> None:
-    await _ask(address, key, Withdrawn, withdraw=epoch)
+    await ask(address, key, Withdrawn, withdraw=epoch)
 
 
 async def ask_node(address: Address, key: ClusterKey, kind: type[Answer], **fields: Any) -> Answer:
     """For the hellos of the KV fabric."""
     # A release that knows none of their fields sees a frontend's hello, and sends a welcome.
-    answer = await _ask(address, key, kind | Unready | Welcome, **fields)
+    answer = await ask(address, key, kind | Unready | Welcome, **fields)
     return accepted(answer, kind, address)
 
 
@@ -155,9 +155,10 @@ def encode_hello(key: ClusterKey, **fields: Any) -> bytes:
     return msgspec.msgpack.encode(hello)
 
 
-async def _ask(address: Address, key: ClusterKey, kinds: Any, **fields: Any) -> Any:
+async def ask(address: Address, key: ClusterKey, kinds: Any, **fields: Any) -> Any:
     resolved = await asyncio.to_thread(address.resolve)
-    with _client(resolved, key) as (socket, failures):
+    with client(resolved, key, KEY_FAILURES) as (socket, failures):
+        socket.connect(f"tcp://{resolved}")
         await socket.send(encode_hello(key, **fields))
         poller = zmq.asyncio.Poller()
         poller.register(socket, zmq.POLLIN)
@@ -173,16 +174,16 @@ async def _ask(address: Address, key: ClusterKey, kinds: Any, **fields: Any) -> 
 
 
 @contextmanager
-def _client(
-    address: Address, key: ClusterKey
+def client(
+    address: Address, key: ClusterKey, events: int
 ) -> Iterator[tuple[zmq.asyncio.Socket, zmq.asyncio.Socket]]:
+    """A socket that is not yet connected, and one that tells of its `events`."""
     context = zmq.asyncio.Context()
     try:
         socket = client_socket(context, address, key)
-        failures = socket.get_monitor_socket(KEY_FAILURES)
-        socket.connect(f"tcp://{address}")
+        monitor = socket.get_monitor_socket(events)
         try:
-            yield socket, failures
+            yield socket, monitor
         finally:
             socket.disable_monitor()
     finally:

@@ -37,6 +37,7 @@ class Hello(msgspec.Struct, kw_only=True, omit_defaults=True):
     confirm: Annotated[list[int], Meta(max_length=MOST_PORTS)] | None = None  # a reader's epochs
     introduce: Annotated[list[Peer], Meta(max_length=MOST_PEERS)] | None = None
     fetch: Fetch | None = None
+    drain: Literal["look", "begin"] | None = None
 
 
 class Offers(msgspec.Struct, kw_only=True):
@@ -72,6 +73,13 @@ class Introduced(msgspec.Struct, frozen=True, tag="introduced"):
 class Fetched(msgspec.Struct, tag="fetched"):
     call: int
     blocks: Annotated[int, Meta(ge=0)]  # how many of the leading names can be read
+
+
+class Remaining(msgspec.Struct, frozen=True, tag="remaining"):
+    """An engine's requests."""
+
+    running: int
+    waiting: int
 
 
 class Unready(msgspec.Struct, tag="unready"):

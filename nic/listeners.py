@@ -1,6 +1,6 @@
 """What an engine and a pool each do for a frontend."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Future
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from .engine_info import EngineInfo
 from .fabric import Slots
 from .fingerprint import Fingerprint
 from .handshake import RefusedError, Reply
-from .hellos import NAME_BYTES, Fetch, Fetched, Hello, Introduced, Welcome
+from .hellos import NAME_BYTES, Fetch, Fetched, Hello, Introduced, Remaining, Welcome
 from .holdings import Holdings
 from .introductions import Introductions
 from .kv_offer import Peer
@@ -31,10 +31,13 @@ class Listeners(NodeListeners):
         shape: SlotShape,
         holdings: Holdings | None = None,
         introductions: Introductions | None = None,
+        remaining: Callable[[], Remaining] = lambda: Remaining(0, 0),
     ) -> None:
         super().__init__(fabrics)
         self.loans = Loans(slots)
+        self.drain_wanted = False
         self._introductions = introductions
+        self._remaining = remaining
         if holdings:
             self.show(holdings)
             engine = msgspec.structs.replace(engine, kv=holdings.offer)
@@ -67,7 +70,10 @@ class Listeners(NodeListeners):
     def _answer_frontend(self, hello: Hello, reply: Reply) -> None:
         if hello.fetch:
             raise RefusedError("it is an engine, not a pool; name it with --engine")
-        if hello.introduce is None:
+        if hello.drain:
+            self.drain_wanted |= hello.drain == "begin"
+            reply(self._remaining())
+        elif hello.introduce is None:
             reply(self.welcome)
         else:
             sources = self._introductions.introduce(hello.introduce) if self._introductions else []
@@ -97,6 +103,8 @@ class PoolListeners(NodeListeners):
         elif hello.introduce is not None and hello.expected:
             sources = self._keeper.introduce(hello.introduce, hello.expected)
             reply(Introduced(self.node, sources))
+        elif hello.drain:
+            raise RefusedError("it is a pool, which has no requests to move; send it SIGTERM")
         else:
             raise RefusedError("it is a pool, not an engine; name it with --pool")
 
