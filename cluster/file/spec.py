@@ -70,6 +70,11 @@ class ClusterSpec:
         """Where relative paths start."""
         return self.path.absolute().parent
 
+    @property
+    def joins(self) -> bool:
+        """Whether it only adds nodes to a cluster whose frontends run already."""
+        return not self.of_kind("frontend")
+
     def of_kind(self, kind: Kind) -> list[Group]:
         return [group for group in self.groups if group.kind == kind]
 
