@@ -1,5 +1,6 @@
 """A failed request, in the shape that OpenAI's clients expect."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from ..errors import HostlessError
@@ -32,6 +33,11 @@ class ApiError(HostlessError):
 
 def bad_field(param: str, complaint: str, *, code: str | None = None) -> ApiError:
     return ApiError(400, f"`{param}` {complaint}", param=param, code=code)
+
+
+def no_such_model(name: str, served: Iterable[str]) -> ApiError:
+    message = f"`model` is {quoted(name)}, but this server has only {', '.join(map(repr, served))}."
+    return ApiError(404, message, param="model", code="model_not_found")
 
 
 def shutting_down() -> ApiError:

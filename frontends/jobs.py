@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ..nic.engine_info import Limits, TextAssets
 from ..ringbuf.records import Request
 from . import unsupported
-from .api_error import ApiError, bad_field, quoted
+from .api_error import bad_field, no_such_model
 from .engine_request import build_request, tokens_to_keep
 from .fields import (
     ChatFields,
@@ -24,6 +24,7 @@ from .fields import (
 from .grammar import Grammar, GrammarSpec, refuse_conflicts, spec_of
 from .prompts import Echo, Given, PromptBuilder, listed_prompts, refuse_hopeless_ids
 from .tools.parser import Parser
+from .vocabulary import Vocabulary
 
 MAX_CHOICES = 2048  # prompts times n
 # Over all choices, where there are several.
@@ -68,9 +69,13 @@ class JobBuilder:
     """Its methods raise ApiError for a bad request, and may run on several threads at once."""
 
     def __init__(
-        self, text: TextAssets, model_names: Sequence[str], chat_template: str | None = None
+        self,
+        text: TextAssets,
+        model_names: Sequence[str],
+        chat_template: str | None = None,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
-        self.prompts = PromptBuilder(text, chat_template)
+        self.prompts = PromptBuilder(text, chat_template, vocabulary)
         self.vocabulary = self.prompts.vocabulary
         self.model_names = model_names
         self._end_ids = text.end_ids
@@ -131,9 +136,7 @@ class JobBuilder:
 
     def check_model(self, name: str) -> None:
         if name and name not in self.model_names:
-            served = ", ".join(map(repr, self.model_names))
-            message = f"`model` is {quoted(name)}, but this server has only {served}."
-            raise ApiError(404, message, param="model", code="model_not_found")
+            raise no_such_model(name, self.model_names)
 
     def _prompt(
         self,

@@ -42,12 +42,17 @@ class _ToolTemplate(NamedTuple):
 class PromptBuilder:
     """Its methods raise ApiError for a bad request, and may run on several threads at once."""
 
-    def __init__(self, text: TextAssets, chat_template: str | None = None) -> None:
+    def __init__(
+        self,
+        text: TextAssets,
+        chat_template: str | None = None,
+        vocabulary: Vocabulary | None = None,
+    ) -> None:
         """A broken `chat_template` raises HostlessError. The model's own fails only chats."""
         if chat_template is not None:
             check_template(chat_template)
         source = chat_template or text.chat_template
-        self.vocabulary = Vocabulary(text)
+        self.vocabulary = vocabulary or Vocabulary(text)
         self._dialect = Dialect.of(source, self.vocabulary)
         self._template: ChatTemplate | str  # or why there is none
         try:

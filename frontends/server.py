@@ -11,12 +11,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from .access.gate import Gate
-from .fleet.fleet import Fleet
 from .listening import BACKLOG, bind
+from .models.catalog import Catalog
 from .plan import Plan
 from .routes import Routes
-from .settings import ServerSettings
-from .workers.board import Board
 from .workers.handover import Taker
 
 __all__ = ["bind", "serve", "serve_alone"]
@@ -37,26 +35,25 @@ async def serve_alone(
 ) -> None:
     """With no workers: this process is the whole frontend."""
     tls = plan.tls.context() if plan.tls else None
-    async with plan.open_fleet() as fleet:
-        await serve(fleet, sockets, plan.settings, stop=stop, on_ready=on_ready, tls=tls)
+    async with plan.open_catalog() as catalog:
+        await serve(catalog, sockets, stop=stop, on_ready=on_ready, tls=tls)
 
 
 async def serve(
-    fleet: Fleet,
+    catalog: Catalog,
     sockets: Sequence[socket.socket] | Taker,
-    settings: ServerSettings,
     *,
     stop: asyncio.Event,
     on_ready: Callable[[str], None],
     tls: ssl.SSLContext | None = None,
-    board: Board | None = None,
     after_drain: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Serves until `stop` is set, then gives running requests the shutdown timeout.
 
-    Cancelling it fails them at once. The sockets are closed at the end; the fleet is not.
+    Cancelling it fails them at once. The sockets are closed at the end; the catalog is not.
     """
-    routes = Routes(fleet, settings, board)
+    settings = catalog.settings
+    routes = Routes(catalog)
     app = routes.application()
     Gate(settings).add_to(app)
     log.addFilter(_not_a_clients_fault)
@@ -77,7 +74,7 @@ async def serve(
         else:
             for listener in sockets:
                 await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
-        on_ready(routes.service.model_names[0])
+        on_ready(catalog.models[0].names[0])
         await stop.wait()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(routes.drain(), settings.shutdown_timeout)

@@ -1,9 +1,7 @@
-"""The API without its HTTP: what the routes and the Python client both use."""
+"""One model's API without its HTTP: what the routes and the Python client both use."""
 
-import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -17,10 +15,8 @@ from .jobs import Job, JobBuilder
 from .json_body import parse_body
 from .metrics.observer import Observer
 from .run import Run
-from .settings import ServerSettings
 from .text_workers import TextWorkers
 from .tokenizing import detokenize, tokenize
-from .workers.board import Board
 
 Body = Mapping[str, Any] | bytes  # a request's fields, or their JSON
 Result = TypeVar("Result")
@@ -33,46 +29,40 @@ class Derived(NamedTuple):
     raw: bytes
 
 
+class Commons(NamedTuple):
+    """What all the models of a process share, so that its bounds are on them together."""
+
+    workers: TextWorkers
+    admission: Admission
+
+
 class Service:
     """For use on one event loop. Its methods raise ApiError for a request that fails."""
 
     def __init__(
-        self,
-        fleet: Fleet,
-        settings: ServerSettings,
-        board: Board | None = None,
-        observer: Observer | None = None,
+        self, fleet: Fleet, jobs: JobBuilder, commons: Commons, observer: Observer | None = None
     ) -> None:
-        """Raises HostlessError if the settings' chat template is broken."""
         self.fleet = fleet
-        self.settings = settings
-        self.model_names = [*dict.fromkeys(settings.served_model_name)] or [fleet.model.model_name]
-        self._jobs = JobBuilder(fleet.model.text, self.model_names, settings.chat_template)
-        self.vocabulary = self._jobs.vocabulary
-        self.check_model = self._jobs.check_model
-        self.workers = TextWorkers()
-        self.stopping = False
+        self._jobs = jobs
+        self.vocabulary = jobs.vocabulary
+        self.workers, self._admission = commons
         self._grammars = Grammars(self.vocabulary, fleet.limits().vocab_size)
-        self._admission = Admission(settings.max_queued_requests, board)
         self._observer = observer or Observer()
         self._running: set[Run] = set()
-        self._open_requests = 0
-        self._idle = asyncio.Event()
-        self._idle.set()
         self._closed = False
 
     async def chat(self, body: Body | Derived, tenant: str = "") -> Job:
         return await self._job(self._jobs.chat, body, tenant)
 
-    async def completion(self, body: Body, tenant: str = "") -> Job:
+    async def completion(self, body: Body | Derived, tenant: str = "") -> Job:
         return await self._job(self._jobs.completion, body, tenant)
 
-    async def tokenize(self, body: Body) -> bytes:
+    async def tokenize(self, body: Body | Derived) -> bytes:
         """The answer's JSON."""
         limits = self.fleet.limits()
         return await self.read(body, lambda fields: tokenize(self._jobs, fields, limits))
 
-    async def detokenize(self, body: Body) -> bytes:
+    async def detokenize(self, body: Body | Derived) -> bytes:
         """The answer's JSON."""
         limits = self.fleet.limits()
         return await self.read(body, lambda fields: detokenize(self._jobs, fields, limits))
@@ -92,31 +82,15 @@ class Service:
             raise shutting_down()
         return Run(job, self.fleet, self.vocabulary, self._admission, self._observer, self._running)
 
-    @contextmanager
-    def open_request(self) -> Iterator[None]:
-        """Around all the work on a request, so that `drain` waits for it."""
-        if self.stopping:
-            raise shutting_down()
-        self._open_requests += 1
-        self._idle.clear()
-        try:
-            yield
-        finally:
-            self._open_requests -= 1
-            if not self._open_requests:
-                self._idle.set()
-
-    async def drain(self) -> None:
-        """Refuses new requests, and returns when the open ones have been answered."""
-        self.stopping = True
-        await self._idle.wait()
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
 
     def close(self) -> None:
         """Fails every request that is still running."""
-        self.stopping = self._closed = True
+        self._closed = True
         for run in list(self._running):
             run.fail(shutting_down())
-        self.workers.close()
         self._grammars.close()
 
     async def _job(

@@ -20,6 +20,8 @@ def log_request(request: web.Request, status: int, arrived: float, max_log_len: 
     ]
     if number := request.get("key_number"):
         words.append(f"key={number}")
+    if model := request.get("model"):
+        words.append(f"model={json.dumps(model)}")
     run = request.get("run")
     if error := request.get("error") or (run and run.error):
         words.append(f"error={error.code or error.status}")

@@ -6,10 +6,13 @@ import weakref
 from collections.abc import Callable
 
 from ...errors import HostlessError
+from ..access.admission import Admission
 from ..fleet.fleet import Fleet
+from ..jobs import JobBuilder
 from ..local_engine import EXIT_SECONDS, LocalEngine
-from ..service import Service
+from ..service import Commons, Service
 from ..settings import ServerSettings
+from ..text_workers import TextWorkers
 from .batch import Batch
 from .bodies import Bodies
 from .loop_thread import LoopThread
@@ -43,7 +46,11 @@ class EmbeddedFrontend:
             self._watcher = asyncio.create_task(self._end_with_the_engine())
             self._fleet = Fleet([address], self._engine.key, device_timeout)
             await self._fleet.open(CONNECT_SECONDS)
-            self._service = Service(self._fleet, settings)
+            model = self._fleet.model
+            names = settings.served_model_name or [model.model_name]
+            jobs = JobBuilder(model.text, names, settings.chat_template)
+            commons = Commons(TextWorkers(), Admission(settings.max_queued_requests))
+            self._service = Service(self._fleet, jobs, commons)
             self._window = Window(running if isinstance(running, int) else 0)
 
         try:
@@ -80,6 +87,7 @@ class EmbeddedFrontend:
                 await asyncio.wait([self._watcher])
             if self._service:
                 self._service.close()
+                self._service.workers.close()
             if self._fleet:
                 await self._fleet.close()
         finally:

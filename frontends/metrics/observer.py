@@ -1,6 +1,6 @@
 """Counts requests and their tokens as they pass. As in vLLM, each choice counts as a request."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
 
@@ -17,15 +17,15 @@ class Placed(Protocol):
 
 
 class Observer:
-    """For use on one event loop. An engine's label is its place in `engines`."""
+    """One model's. For use on one event loop."""
 
-    def __init__(self, board: Board | None = None, engines: Sequence[Address] = ()) -> None:
-        board = board or Board()
-        self.ledger = Ledger(board.kept[board.worker])
-        labels = map(str, range(len(engines) or 1))
-        series = [EngineSeries(self.ledger, label) for label in labels]
-        self._first = series[0]
-        self._series: dict[Address | None, EngineSeries] = dict(zip(engines, series, strict=False))
+    def __init__(
+        self, ledger: Ledger | None = None, key_of: Callable[[Address], str] = str
+    ) -> None:
+        """`key_of` says what stands for an engine in the ledger's keys."""
+        self.ledger = ledger or Ledger(Board().kept[0])
+        self.key_of = key_of
+        self._series: dict[Address, EngineSeries] = {}
 
     def watch(self, request: Request, arrived: float, ticket: Placed) -> "Watch":
         """For a choice that has been submitted. `arrived` is by `time.monotonic`."""
@@ -39,7 +39,11 @@ class Observer:
 
     def series(self, engine: Address | None) -> EngineSeries:
         """A request that ended before it had an engine counts with the first."""
-        return self._series.get(engine, self._first)
+        if engine is None:
+            return next(iter(self._series.values()))
+        if (series := self._series.get(engine)) is None:
+            series = self._series[engine] = EngineSeries(self.ledger, self.key_of(engine))
+        return series
 
 
 class Watch:

@@ -1,7 +1,9 @@
 """What a scrape says: the workers' figures added up, and each node's own, once."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...nic.address import Address
 from ...ringbuf.records import BLOCK_TOKENS
@@ -10,7 +12,7 @@ from ...ringbuf.status import Status
 from ..fleet.figures import NodeFigures
 from .families import Families, Labels
 from .ledger import Totals
-from .series import COUNTERS, HISTOGRAMS, TOKEN_BOUNDS
+from .series import COUNTERS, HISTOGRAMS, TOKEN_BOUNDS, parts_of, series_key
 
 # The name of a counter, its meaning and its labels.
 _FRONTEND_COUNTERS = {
@@ -49,33 +51,49 @@ _LOAD_COUNTERS = [
 _LOAD_GAUGES = [("reserved_blocks", "kv_reserved_blocks", "Blocks that await a pull.")]
 
 
+class ModelFacts(NamedTuple):
+    name: str
+    max_model_len: int
+    engines: Mapping[str, Address]  # by label
+
+
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    model_name: str
-    max_model_len: int
-    engines: Sequence[Address]
+    models: Mapping[str, ModelFacts]  # by id. The series of any other are left out
+    unplaced: Mapping[str, Address]  # engines of no model, by label
     nodes: Sequence[NodeFigures]
     kept: Totals
     live: Totals
 
     def write(self, out: Families) -> None:
-        statuses = {node.address: node.status for node in self.nodes}
-        for engine, address in enumerate(self.engines):
-            self._write_engine(out, str(engine), address, statuses.get(address))
+        # A node that changes models is in two fleets for a moment.
+        nodes = {address: NodeFigures(address, False, None) for address in self.unplaced.values()}
+        for node in self.nodes:
+            if node.up or node.address not in nodes:
+                nodes[node.address] = node
+        for model_id, model in self.models.items():
+            for engine, address in model.engines.items():
+                status = nodes[address].status if address in nodes else None
+                self._write_engine(out, series_key(model_id, engine), address, status)
+        lone_name = next(iter(self.models.values())).name if len(self.models) == 1 else ""
+        for engine, address in self.unplaced.items():
+            _write_info(out, {"model_name": lone_name, "engine": engine}, address)
         self._write_kept(out)
         self._write_live(out)
-        for node in self.nodes:
+        for node in nodes.values():
             _write_node(out, node)
 
-    def _labels(self, engine: str) -> Labels:
-        return {"model_name": self.model_name, "engine": engine}
+    def _labels(self, key: str) -> Labels:
+        model_id, engine = parts_of(key)
+        return {"model_name": self.models[model_id].name, "engine": engine}
 
     def _write_engine(
-        self, out: Families, engine: str, address: Address, status: Status | None
+        self, out: Families, key: str, address: Address, status: Status | None
     ) -> None:
-        labels = self._labels(engine)
-        out.gauge("engine_info", "Which node an engine is.", {**labels, "node": str(address)}, 1)
-        rings = RingUse(*map(int, self.live.get(("rings", engine), [0] * len(RingUse._fields))))
+        labels = self._labels(key)
+        engine = labels["engine"]
+        _write_info(out, labels, address)
+        rings = RingUse(*map(int, self.live.get(("rings", key), [0] * len(RingUse._fields))))
         for field, name, meaning in _RING_GAUGES:
             out.gauge(name, meaning, labels, getattr(rings, field))
         if status is None:
@@ -92,33 +110,36 @@ class Page:
         out.gauge("cache_config_info", "The KV cache's shape.", {"engine": engine, **shape}, 1)
 
     def _write_kept(self, out: Families) -> None:
-        token_bounds = [bound for bound in TOKEN_BOUNDS if bound <= self.max_model_len]
         for (name, *values), row in self.kept.items():
-            if name in COUNTERS:
-                out.counter(name, COUNTERS[name], self._labels(*values), row[0])
-            elif name in HISTOGRAMS:
-                meaning, bounds = HISTOGRAMS[name]
-                shown = token_bounds if bounds is TOKEN_BOUNDS else bounds
-                out.histogram(name, meaning, self._labels(*values), shown, row)
-            elif name == "request_success":
-                engine, reason = values
-                labels = {**self._labels(engine), "finished_reason": reason}
-                out.counter(name, "Requests that have ended.", labels, row[0])
-            else:
+            if name in _FRONTEND_COUNTERS:
                 meaning, names = _FRONTEND_COUNTERS[name]
                 out.counter(name, meaning, dict(zip(names, values, strict=True)), row[0])
+                continue
+            if (model := self.models.get(parts_of(values[0])[0])) is None:
+                continue
+            labels = self._labels(values[0])
+            if name in COUNTERS:
+                out.counter(name, COUNTERS[name], labels, row[0])
+            elif name in HISTOGRAMS:
+                meaning, bounds = HISTOGRAMS[name]
+                if bounds is TOKEN_BOUNDS:
+                    bounds = bounds[: bisect_right(bounds, model.max_model_len)]
+                out.histogram(name, meaning, labels, bounds, row)
+            else:
+                labels = {**labels, "finished_reason": values[1]}
+                out.counter(name, "Requests that have ended.", labels, row[0])
 
     def _write_live(self, out: Families) -> None:
         (workers,) = self.live.get(("frontend_workers",), [0])
         out.gauge("frontend_workers", "Workers that serve.", {}, workers)
+        name = "fabric_connected"
         for _, fabric in (key for key in self.kept if key[0] == "fabric_connections"):
-            (users,) = self.live.get(("fabric_connected", fabric), [0])
-            out.gauge(
-                "fabric_connected",
-                "1 for a fabric in use, else 0.",
-                {"fabric": fabric},
-                min(users, 1),
-            )
+            users = sum(n for key, (n, *_) in self.live.items() if key[:2] == (name, fabric))
+            out.gauge(name, "1 for a fabric in use, else 0.", {"fabric": fabric}, min(users, 1))
+
+
+def _write_info(out: Families, labels: Labels, address: Address) -> None:
+    out.gauge("engine_info", "Which node an engine is.", {**labels, "node": str(address)}, 1)
 
 
 def _write_node(out: Families, node: NodeFigures) -> None:

@@ -51,6 +51,16 @@ HISTOGRAMS = {
 }
 
 
+def series_key(model_id: str, engine_label: str) -> str:
+    """What stands for `engine` in a ledger's keys."""
+    return f"{model_id} {engine_label}"
+
+
+def parts_of(key: str) -> tuple[str, str]:
+    model_id, _, engine_label = key.partition(" ")
+    return model_id, engine_label
+
+
 class Histogram:
     """Its row has a count for each bound, one for what is beyond them, and the sum."""
 

@@ -6,8 +6,8 @@ Each worker writes its own part alone. The memory is a memfd: it goes with the l
 import mmap
 import os
 
-KEPT_BYTES = 1 << 20
-LIVE_BYTES = 1 << 16
+KEPT_BYTES = 1 << 23  # only what is written takes memory
+LIVE_BYTES = 1 << 19
 _LINE = 64  # so that workers' counts share no cache line
 _PART_BYTES = _LINE + LIVE_BYTES + KEPT_BYTES
 

@@ -16,8 +16,7 @@ class Hello:
 
 @dataclass(frozen=True)
 class Ready:
-    model_name: str
-    fingerprint: Fingerprint
+    models: dict[str, Fingerprint]  # by name, in the order of /v1/models
 
 
 @dataclass(frozen=True)

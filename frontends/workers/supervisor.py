@@ -51,7 +51,7 @@ class Supervisor:
                 for worker in self._serving
             }
             try:
-                on_ready(first.model_name)
+                on_ready(next(iter(first.models)))
                 await stop.wait()
                 self._tell_to_stop(keepers)
                 await self._drain(plan.settings.shutdown_timeout)
@@ -74,7 +74,7 @@ class Supervisor:
         finally:
             await _cancel(starts)
         for other in others:
-            _check_same_model(other, first)
+            _check_same_models(other, first, plan)
         return first
 
     def _tell_to_stop(self, keepers: dict[int, asyncio.Task[None]]) -> None:
@@ -119,18 +119,25 @@ class Supervisor:
             await back_off.pause()
             try:
                 self._processes[worker] = WorkerProcess(worker, self._board.workers, self._board_fd)
-                return _check_same_model(await self._processes[worker].start(plan), first)
+                ready = await self._processes[worker].start(plan)
+                if plan.keeps_its_model:  # otherwise the others may have moved on since
+                    _check_same_models(ready, first, plan)
+                return
             except HostlessError as error:
                 self._processes[worker].close()
                 log.warning("Worker %d is not back yet: %s", worker, error.one_line())
 
 
-def _check_same_model(ready: Ready, first: Ready) -> None:
-    if differences := ready.fingerprint.differences(first.fingerprint):
-        raise HostlessError(
-            f"Workers found engines of models that differ in {', '.join(differences)}; "
-            "run one model on all of them."
+def _check_same_models(ready: Ready, first: Ready, plan: Plan) -> None:
+    for name, ours in first.models.items():
+        theirs = (
+            next(iter(ready.models.values())) if plan.keeps_its_model else ready.models.get(name)
         )
+        if differences := theirs and theirs.differences(ours):
+            raise HostlessError(
+                f"Workers found engines of models that differ in {', '.join(differences)}; "
+                "run one model under each name."
+            )
 
 
 async def _cancel(tasks: Sequence[asyncio.Task[object]]) -> None:

@@ -41,9 +41,9 @@ async def _serve(plan: Plan, supervisor: Connection, taker: Taker, board: Board)
             task.cancel()
         stop.set()
 
-    def on_ready(model_name: str) -> None:
+    def on_ready(_: str) -> None:
         logging.disable(logging.NOTSET)
-        supervisor.send(Ready(model_name, fleet.model.fingerprint))
+        supervisor.send(Ready({name: model.fingerprint for name, model in catalog.by_name.items()}))
 
     async def wait_for_the_others() -> None:
         supervisor.send(Drained())
@@ -54,14 +54,7 @@ async def _serve(plan: Plan, supervisor: Connection, taker: Taker, board: Board)
     loop.add_reader(supervisor.fileno(), on_stop)
     settings = replace(plan.settings, shutdown_timeout=math.inf)  # the supervisor keeps the time
     tls = plan.tls.context() if plan.tls else None
-    async with plan.open_fleet() as fleet:
+    async with replace(plan, settings=settings).open_catalog(board) as catalog:
         await serve(
-            fleet,
-            taker,
-            settings,
-            stop=stop,
-            on_ready=on_ready,
-            tls=tls,
-            board=board,
-            after_drain=wait_for_the_others,
+            catalog, taker, stop=stop, on_ready=on_ready, tls=tls, after_drain=wait_for_the_others
         )

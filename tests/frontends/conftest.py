@@ -16,6 +16,7 @@ import uvloop
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from hostless.frontends.fleet.ways import Tally
+from hostless.frontends.models.catalog import Catalog
 from hostless.frontends.server import bind, serve
 from hostless.frontends.settings import ServerSettings
 from hostless.nic.engine_info import EngineInfo, Limits, TextAssets
@@ -233,7 +234,9 @@ class Server:
         self._task = asyncio.current_task()
         with contextlib.suppress(asyncio.CancelledError):
             options = {"stop": self._stop, "on_ready": self._ready.set_result, "tls": self._tls}
-            await serve(self.fleet, self._sockets, self._settings, **options)
+            catalog = Catalog(self._settings, engines=self.fleet.engines)
+            catalog.add(self.fleet, await catalog.load(self.fleet))
+            await serve(catalog, self._sockets, **options)
 
     def stop(self):
         self._loop.call_soon_threadsafe(self._stop.set)

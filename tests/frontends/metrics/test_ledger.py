@@ -2,6 +2,7 @@ import pytest
 
 from hostless.frontends.metrics.ledger import Ledger, totals
 from hostless.frontends.metrics.observer import Observer
+from hostless.frontends.metrics.series import series_key
 from hostless.frontends.workers.board import Board
 
 
@@ -48,5 +49,9 @@ def test_a_full_ledger_warns_once_and_keeps_what_it_has(caplog, width):
 
 
 def test_the_board_has_room_for_as_many_engines_as_the_manual_says(caplog):
-    Observer(Board(), [f"engine:{port}" for port in range(256)])
+    board = Board()
+    observer, live = Observer(Ledger(board.kept[0])), Ledger(board.live[0])
+    for port in range(1024):
+        observer.series(key := series_key("0123abcd", f"gpu-node-0001.cluster.example:{port}"))
+        live.row(("rings", key), 5)
     assert not caplog.records

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from hostless.frontends.metrics import observer as module
-from hostless.frontends.metrics.ledger import totals
+from hostless.frontends.metrics.ledger import Ledger, totals
 from hostless.frontends.metrics.series import HISTOGRAMS
 from hostless.frontends.workers.board import Board
 from hostless.ringbuf.records import Request, Sampling
@@ -15,7 +15,9 @@ REQUEST = Request(prompt=range(40), max_tokens=9, sampling=Sampling(seed=0))
 def rig(monkeypatch):
     """A request that arrived at time 100, on the first of two engines."""
     board, ticket = Board(), SimpleNamespace(engine="a")
-    watch = module.Observer(board, ["a", "b"]).watch(REQUEST, 100.0, ticket)
+    observer = module.Observer(Ledger(board.kept[0]), {"a": "0", "b": "1"}.get)
+    observer.series("b")
+    watch = observer.watch(REQUEST, 100.0, ticket)
 
     def tokens(*times):
         for now in times:

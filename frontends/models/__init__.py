@@ -1,0 +1,1 @@
+"""The models that one frontend serves, as its engines come and go."""
