@@ -1,9 +1,10 @@
 """The prefixes that requests in flight will leave on their engines."""
 
-import struct
 from bisect import bisect_left
 from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
 
 from ...kvfabric.block_names import NAME_BYTES
 from .route import Route
@@ -11,7 +12,7 @@ from .route import Route
 STRIDE_BLOCKS = 8
 MOST_MAKERS = 4
 
-_MARK = struct.Struct(f"{NAME_BYTES}s{(STRIDE_BLOCKS - 1) * NAME_BYTES}x")
+_NAME = np.dtype((np.void, NAME_BYTES))
 
 
 class Making(NamedTuple):
@@ -30,9 +31,7 @@ class Expected:
 
     def add(self, route: Route, first_block: int, starts_in: float) -> None:
         """Its worker computes the blocks from `first_block` on."""
-        names = route.names[_next_mark(first_block) * NAME_BYTES :]
-        padded = names + bytes(-len(names) % _MARK.size)
-        marks = [mark for (mark,) in _MARK.iter_unpack(padded)]
+        marks = np.frombuffer(route.names, _NAME)[_next_mark(first_block) :: STRIDE_BLOCKS].tolist()
         making = self._makings[route] = Making(route, starts_in, marks)
         worker = route.worker
         for mark in marks:

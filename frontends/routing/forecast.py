@@ -9,7 +9,7 @@ from ...ringbuf.records import BLOCK_TOKENS, KvSource
 from .expected import Expected, Making
 from .nodes import Nodes
 from .route import reusable_blocks
-from .vectors import Flags, Integers, Reals
+from .vectors import Flags, Reals
 
 PULL_SECONDS = 0.003  # what any pull takes, beside its bytes
 FETCH_SECONDS = 0.002
@@ -32,17 +32,19 @@ class Supply(NamedTuple):
 
 class Forecast:
     def __init__(
-        self, nodes: Nodes, expected: Expected, names: bytes, tokens: int, engines: Integers
+        self, nodes: Nodes, expected: Expected, names: bytes, tokens: int, usable: Flags
     ) -> None:
         """`names` are those that may be read from a cache."""
         self._nodes = nodes
-        self._engines = engines
+        self._usable = usable
         self._tokens = tokens
         self._names = names[: reusable_blocks(tokens) * NAME_BYTES]
         self._work_seconds = nodes.work_seconds()
         self.queue_seconds = np.maximum(nodes.queued_work * self._work_seconds, nodes.step_seconds)
         self.known = nodes.in_engines.depths(self._names, len(nodes))  # held, or soon to be
         self._supplies: list[Supply] = []
+        # Of equal holders the least loaded, so that a popular prefix is read from all of them.
+        self._idleness = np.reciprocal(nodes.requests + 2.0)
         from_engines = self._add_holders(self.known)
         if nodes.in_pools.has_nodes:
             # A pool is worth its fetch only for blocks that some engine can get from no peer.
@@ -76,7 +78,7 @@ class Forecast:
 
     def seconds_behind(self, prefill: int) -> Reals:
         """For each engine, if it follows `prefill`: it copies while that one computes."""
-        blocks = reusable_blocks(self._tokens)
+        blocks = float(reusable_blocks(self._tokens))
         copied = self.queue_seconds + (blocks - self.known) * self._nodes.block_seconds
         pulled = np.maximum(copied, self.seconds[prefill]) + PULL_SECONDS
         behind: Reals = pulled + self._compute_seconds(blocks) + self._waits_for_blocks
@@ -85,19 +87,18 @@ class Forecast:
     def _work(self, blocks: Any) -> Any:
         """Of the tokens after that many blocks."""
         left = self._tokens - blocks * float(BLOCK_TOKENS)
-        return left * (self._nodes.attention_parity + self._tokens - left / 2)
+        return left * (self._nodes.attention_parity + self._tokens - left * 0.5)
 
     def _compute_seconds(self, blocks: Any) -> Reals:
         seconds: Reals = self._work(blocks) * self._work_seconds
         return seconds
 
-    def _add_holders(self, depths: Integers) -> int:
+    def _add_holders(self, depths: Reals) -> int:
         """Adds the node with the most of the prefix, then others for the engines that are cut off.
         Returns how many blocks every engine is sure to get.
         """
-        nodes, unserved = self._nodes, self._engines
-        # Of equals the least loaded, so that a popular prefix is read from all its holders.
-        ranks = (depths + 1 / (nodes.requests + 2)) * nodes.serves
+        nodes, unserved = self._nodes, self._usable
+        ranks = (depths + self._idleness) * nodes.serves
         for _ in range(MOST_SOURCES_TRIED):
             index = int(ranks.argmax())
             if ranks[index] < 1:
@@ -105,8 +106,8 @@ class Forecast:
             blocks = int(depths[index])
             fetch = FETCH_SECONDS + blocks * float(nodes.block_seconds[index])
             self._supplies.append(Supply(index, blocks, fetch if nodes.all[index].is_pool else 0))
-            unserved = unserved[(~nodes.reached_by[index] & (self.known < blocks))[unserved]]
-            if not len(unserved):
+            unserved = unserved & ~nodes.reached_by[index] & (self.known < depths[index])
+            if not np.count_nonzero(unserved):
                 return blocks
             ranks[index] = 0
         return 0
@@ -129,7 +130,7 @@ class Forecast:
         to_beat = self.seconds * (1 + PULL_CREDIT_SHARE) + PULL_CREDIT_SECONDS
         starts = self.queue_seconds + PULL_SECONDS
         for number, supply in enumerate(self._supplies, 1):
-            lacking = supply.blocks - self.known
+            lacking = float(supply.blocks) - self.known
             copying = lacking * nodes.block_seconds
             if supply.ready_in is not None:
                 # The engine's queue may well be of requests that wait for the same blocks.
@@ -137,13 +138,14 @@ class Forecast:
             seconds = starts + copying + self._compute_seconds(supply.blocks)
             if supply.fetch_seconds:
                 seconds += supply.fetch_seconds
-            wins = (seconds < to_beat) & (lacking > 0) & nodes.reached_by[supply.node]
-            to_beat[wins] = self.seconds[wins] = seconds[wins]
-            self.covered[wins] = supply.blocks
-            self._chosen[wins] = number
+            wins = (seconds < to_beat) & (lacking > 0.0) & nodes.reached_by[supply.node]
+            np.putmask(to_beat, wins, seconds)
+            np.putmask(self.seconds, wins, seconds)
+            np.putmask(self.covered, wins, supply.blocks)
+            np.putmask(self._chosen, wins, number)
 
     def _add_waits_for_blocks(self) -> None:
-        nodes, blocks = self._nodes, self._tokens // BLOCK_TOKENS + 1
+        nodes, blocks = self._nodes, self._tokens // BLOCK_TOKENS + 1.0
         self._waits_for_blocks = (nodes.free_blocks + self.known < blocks) * CROWDED_SECONDS
         self._waits_for_blocks[nodes.total_blocks < blocks] = NEVER_SECONDS
         self.seconds += self._waits_for_blocks

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .vectors import Integers
+from .vectors import Reals
 
 _WAY_BITS = 3
 WAYS = 1 << _WAY_BITS
 FEWEST_SLOTS = 1 << 16
 MOST_SLOTS = 1 << 22  # of 8 bytes, and 8 more for each 64 nodes
 SLOTS_PER_NAME = 4
-_WORD_BITS = 64
+_BIT_BITS = 6
+_WORD_BITS = 1 << _BIT_BITS
 _TAKEN = np.uint64(1 << 63)
 
 
@@ -71,22 +72,26 @@ class Holders:
     def remove(self, node: int, names: bytes) -> None:
         self._clear(node, self._find(_keys_of(names))[1])
 
-    def depths(self, names: bytes, nodes: int, beyond: int = 0) -> Integers:
+    def depths(self, names: bytes, nodes: int, beyond: int = 0) -> Reals:
         """For each of that many nodes, the length of the chain up to the last name that it holds,
         or 0 if that is not `beyond` so many.
         """
         found, slots = self._find(_keys_of(names, beyond))
         words = self._bits.shape[1]
-        depths = np.zeros(max(nodes, words * _WORD_BITS), np.intp)
-        if len(found):
-            bits = self._bits.take(slots, axis=0).ravel()
+        depths = np.zeros(max(nodes, words * _WORD_BITS))
+        if len(found) and len(self._entries) == 1:  # such as a lone pool, which holds every key
+            depths[next(iter(self._entries))] = beyond + 1 + int(found[-1])
+        elif len(found):
+            bits = _rows(self._bits, slots)
             # Few names are the last of any node: those whose bit the next name lacks.
             bits[:-words] &= ~bits[words:]
-            ends = (bits != 0).nonzero()[0]
+            ends = bits.astype(bool).nonzero()[0]
+            name, word = np.divmod(ends, words)
             flags = np.unpackbits(bits[ends].view(np.uint8), bitorder="little")
-            end, bit = np.divmod(flags.view(bool).nonzero()[0], _WORD_BITS)
-            name, word = np.divmod(ends[end], words)
-            np.maximum.at(depths, word * _WORD_BITS + bit, found[name] + (beyond + 1))
+            ones = flags.view(bool).nonzero()[0]
+            end = ones >> _BIT_BITS
+            holders = (word[end] - end) * _WORD_BITS + ones
+            depths[holders] = (found[name] + (beyond + 1.0))[end]  # the last one stands
         return depths[:nodes]
 
     def _buckets(self, keys: Any) -> Any:
@@ -95,8 +100,8 @@ class Holders:
     def _find(self, keys: Any) -> tuple[Any, Any]:
         """The indexes of the keys that are in the table, and their slots."""
         buckets = self._buckets(keys)
-        rows = self._keys.reshape(-1, WAYS).take(buckets, axis=0)
-        matches = (rows.ravel() == keys.repeat(WAYS)).nonzero()[0]
+        rows = _rows(self._keys.reshape(-1, WAYS), buckets)
+        matches = (rows == keys.repeat(WAYS)).nonzero()[0]
         found = matches >> _WAY_BITS
         return found, (buckets[found] - found) * WAYS + matches
 
@@ -118,6 +123,11 @@ class Holders:
 def _table(slots: int, words: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     """Keys, of which 0 is a vacancy, and their nodes' bits."""
     return np.zeros(slots, np.uint64), np.zeros((slots, words), np.uint64)
+
+
+def _rows(table: Any, indexes: Any) -> Any:
+    """End to end. The indexes are in range, and "clip" spares numpy a pass to check them."""
+    return table.take(indexes, axis=0, mode="clip").ravel()
 
 
 def _keys_of(names: bytes, first: int = 0) -> Any:

@@ -153,10 +153,10 @@ class Nodes:
 
     def count_backlog(self, index: int) -> None:
         backlog = self.all[index].backlog
-        self.requests[index] = backlog.requests
+        requests, tokens = backlog.requests, backlog.tokens
+        self.requests[index] = requests
         # The page gives no positions, so the queue counts as prompts of equal length.
-        tokens = backlog.tokens
-        position = tokens / max(backlog.requests, 1) / 2
+        position = tokens / max(requests, 1) / 2
         self.queued_work[index] = tokens * (self.attention_parity + position)
 
     def _adopt(self, index: int, offer: KvOffer) -> None:

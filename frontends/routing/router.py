@@ -10,6 +10,7 @@ from .forecast import Forecast
 from .nodes import Nodes
 from .policies import POLICIES
 from .route import Route, reusable_blocks
+from .usable import Usable
 from .vectors import Integers, Reals
 
 # A prompt that lacks no more than this is short. It is about one step of a GPU and a few of a CPU,
@@ -31,18 +32,20 @@ class Router:
         self._policy = policy
         self._expected = Expected()
         self._decisions = 0
+        self._usable = Usable((), self.nodes)
 
     def route(
         self, names: bytes, tokens: int, usable: Sequence[int], *, cacheable: bool = True
     ) -> Route:
-        nodes, engines = self.nodes, np.array(usable, np.intp)
-        forecast = Forecast(nodes, self._expected, names if cacheable else b"", tokens, engines)
-        only_prefills = nodes.prefills[engines]
-        prefillers, answerers = engines[only_prefills], engines[~only_prefills]
+        if not self._usable.is_still(usable, self.nodes):
+            self._usable = Usable(usable, self.nodes)
+        prefillers, answerers = self._usable.prefillers, self._usable.answerers
+        readable = names if cacheable else b""
+        forecast = Forecast(self.nodes, self._expected, readable, tokens, self._usable.flags)
         if cacheable and len(prefillers) and len(answerers):
             engine, prefill = self._pick_pair(forecast, answerers, prefillers)
         else:
-            candidates = answerers if len(answerers) else engines
+            candidates = answerers if len(answerers) else prefillers
             engine, prefill = self._pick(forecast, forecast.seconds, candidates), None
         route = Route(names, tokens, engine, forecast.source(engine), prefill)
         self._commit(route, forecast)
@@ -80,9 +83,9 @@ class Router:
         helped = wants_help & nodes.reached_by[best]
         if np.count_nonzero(helped != wants_help):
             helped = wants_help & nodes.reached_by[prefillers].any(axis=0)
-        if np.count_nonzero(helped[answerers]):
-            # A decode engine that is cut off from the prefill engines would stall its streams.
-            answerers = answerers[(helped == wants_help)[answerers]]
+            if np.count_nonzero(helped[answerers]):
+                # A decode engine that is cut off from the prefill engines would stall its streams.
+                answerers = answerers[(helped == wants_help)[answerers]]
         seconds = np.where(helped, forecast.seconds_behind(best), forecast.seconds)
         engine = self._pick(forecast, seconds, answerers)
         if not helped[engine]:
