@@ -89,15 +89,22 @@ set(bound_headers
   cpu/launch.h
   cpu/api.h
   cuda/launch.h
-  cuda/api.h)
+  cuda/api.h
+  simulator/api.h)
 list(TRANSFORM bound_headers PREPEND ${PROJECT_SOURCE_DIR}/csrc/ OUTPUT_VARIABLE bound_paths)
 set(generator ${PROJECT_SOURCE_DIR}/csrc/bindings/generate.py)
 add_custom_command(
   OUTPUT native.cpp
   COMMAND Python::Interpreter ${generator} native.cpp ${bound_headers}
   DEPENDS ${generator} ${bound_paths})
+add_library(simulator STATIC
+  csrc/simulator/api.cpp
+  csrc/simulator/engine.cpp
+  csrc/simulator/mover.cpp
+  csrc/simulator/node.cpp
+  csrc/simulator/pool.cpp)
 Python_add_library(_native MODULE USE_SABI 3.11 WITH_SOABI native.cpp)
 target_compile_options(_native PRIVATE -w)  # cffi writes this file
-target_link_libraries(_native PRIVATE hostless)
+target_link_libraries(_native PRIVATE simulator hostless)
 
 install(TARGETS _native hostless-cpu-device DESTINATION hostless)

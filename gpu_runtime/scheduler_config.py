@@ -19,10 +19,21 @@ class Pace(NamedTuple):
     least_chunk_tokens: int
 
 
+CPU_PACE = Pace(step_target_seconds=0.15, least_chunk_tokens=16)
+# An H100 does about 300 multiply-adds in the time that it takes to read one weight.
+GPU_PACE = Pace(step_target_seconds=0.05, least_chunk_tokens=256)
+
+
 def scheduler_config(
     options: EngineOptions, capacity: Capacity, program: StepProgram, vocab_size: int, pace: Pace
 ) -> Any:
     """All but `name_key`, which is known only once the weights have been read."""
+    return config_for_parity(options, capacity, attention_parity(program), vocab_size, pace)
+
+
+def config_for_parity(
+    options: EngineOptions, capacity: Capacity, parity: int, vocab_size: int, pace: Pace
+) -> Any:
     return ffi.new(
         "HlSchedulerConfig *",
         {
@@ -35,7 +46,7 @@ def scheduler_config(
             "token_budget": capacity.token_budget,
             "logit_budget": capacity.logit_rows,
             "min_chunk": min(pace.least_chunk_tokens, capacity.token_budget),
-            "attention_parity": _attention_parity(program),
+            "attention_parity": parity,
             "max_length": capacity.max_length,
             "vocab_size": vocab_size,
             "blocks": capacity.blocks,
@@ -47,7 +58,7 @@ def scheduler_config(
     )
 
 
-def _attention_parity(program: StepProgram) -> int:
+def attention_parity(program: StepProgram) -> int:
     """A token's multiply-adds in the matmuls, over those for each position that it attends to."""
     matmuls = sum(
         part.shape[0] * part.shape[1]

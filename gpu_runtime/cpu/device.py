@@ -12,7 +12,7 @@ from ..engine_memory import EngineMemory
 from ..machine import available_memory
 from ..models.load import Model
 from ..options import EngineOptions
-from ..scheduler_config import Pace
+from ..scheduler_config import CPU_PACE
 from .build import CpuBuild
 from .lowering import lower
 from .memory_plan import ActivationPlan, WeightPlan
@@ -23,7 +23,7 @@ NO_FILE = -1
 
 
 class CpuDevice:
-    pace = Pace(step_target_seconds=0.15, least_chunk_tokens=16)
+    pace = CPU_PACE
     medium = "CPU"
 
     def __init__(self, model: Model, build: CpuBuild, threads: int) -> None:

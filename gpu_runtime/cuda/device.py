@@ -18,7 +18,7 @@ from ..engine_memory import EngineMemory
 from ..models.load import Model
 from ..options import EngineOptions
 from ..roles import without_copies
-from ..scheduler_config import Pace, scheduler_config
+from ..scheduler_config import GPU_PACE, scheduler_config
 from .driver import Gpu
 from .functions import Functions
 from .gpudirect import GPU_PAGE, NoGpuDirect, try_a_page, whole_pages
@@ -60,8 +60,7 @@ def _leave_to_the_kernel() -> None:
 class CudaDevice:
     """All that it allocates is freed with the `Gpu`, once the loop has ended."""
 
-    # An H100 does about 300 multiply-adds in the time that it takes to read one weight.
-    pace = Pace(step_target_seconds=0.05, least_chunk_tokens=256)
+    pace = GPU_PACE
     medium = "GPU"
 
     def __init__(self, model: Model, gpu: Gpu, loop: str, fabrics: EngineFabrics | None) -> None:

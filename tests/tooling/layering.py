@@ -19,7 +19,7 @@ PYTHON_LAYERS = [
     "_native",
     "errors",
 ]
-NATIVE_LAYERS = ["cuda", "cpu", "scheduler", "fabric", "ring"]
+NATIVE_LAYERS = ["simulator", "cuda", "cpu", "scheduler", "fabric", "ring"]
 # A frontend must run on a machine with no model code, though that lies below it.
 FORBIDDEN = {"frontends": {"gpu_runtime", "kernels"}}
 
