@@ -1,7 +1,6 @@
 """A fleet in this process, on real engines, with a fault at each stage of a request."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
 import pytest
 from msgspec.structs import replace
@@ -16,7 +15,8 @@ from hostless.nic.ticket import LinkDown, QueueFull
 from hostless.ringbuf.dispatcher import Dispatcher
 from hostless.ringbuf.records import End
 from support.clusters import prompt_of
-from support.links import KEY, PATIENCE, Reply, all_free, request, until
+from support.fleets import opened
+from support.links import KEY, PATIENCE, Reply, request, until
 from support.masks import Guided, scattered
 from support.processes import frozen
 
@@ -26,23 +26,6 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def engines(module_cluster):
     return module_cluster.engines("prefill", "decode", "decode", "decode")
-
-
-@asynccontextmanager
-async def opened(engines, device_timeout=PATIENCE, **options):
-    fleet = Fleet([Address.parse(e.address) for e in engines], KEY, device_timeout, **options)
-    try:
-        await fleet.open(PATIENCE)
-        async with asyncio.timeout(PATIENCE):
-            while len(engines) > 1 and not all(
-                node.up and (node.sources or 0) >= len(engines) - 1 for node in await fleet.nodes()
-            ):
-                await asyncio.sleep(0.02)
-        yield fleet
-        await until(lambda: all(all_free(member.link) for member in fleet._roster.members))
-        assert not (fleet._ways and fleet._ways.under_way)
-    finally:
-        await fleet.close()
 
 
 @pytest.fixture
