@@ -1,0 +1,214 @@
+"""The steps from machines to a cluster that has answered: check, start, probe and confirm."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import aclosing
+from itertools import cycle
+from typing import Protocol
+
+from ...errors import HostlessError
+from ..doctor.findings import Finding, Verdict
+from ..file.placement import Machine, Placement
+from ..node.caller import Node
+from ..node.messages import (
+    Assignment,
+    Check,
+    Checked,
+    Confirm,
+    Duty,
+    Probe,
+    Probed,
+    Report,
+    RoleReport,
+    Start,
+    State,
+)
+from .cluster import MOST_AT_ONCE, Cluster, listed, together
+from .record import RecordedMachine
+
+CHECK_SECONDS = 360.0
+PROBE_SECONDS = 600.0
+CONFIRM_SECONDS = 120.0
+
+
+class Progress(Protocol):
+    def say(self, line: str) -> None: ...
+
+    def waiting(self, what: str) -> None:
+        """What the launch waits for, until the next call."""
+
+
+class RoleError(HostlessError):
+    """That role's log may say more."""
+
+    def __init__(self, text: str, role: str, log: tuple[str, ...] = ()) -> None:
+        super().__init__(text)
+        self.role, self.log = role, log
+
+
+class BringUp:
+    def __init__(self, cluster: Cluster, placement: Placement, progress: Progress) -> None:
+        self._cluster, self._progress = cluster, progress
+        self._record, self._machines = cluster.record, cluster.record.machines
+        self._assignments = {m.name: self._assignment(m) for m in placement.machines}
+        self._states: dict[str, State] = {}
+
+    def starting(self) -> list[str]:
+        """The roles that run and are not ready. Frontends come last: they wait for engines."""
+        roles = self._record.roles()
+        names = [name for name, state in self._states.items() if state is State.STARTING]
+        return sorted(names, key=lambda name: roles[name][1].kind == "frontend")
+
+    async def check(self) -> None:
+        """Reports every machine's faults, so that one round mends them all."""
+        unchecked = [machine.name for machine in self._machines]
+
+        async def check_one(node: Node, machine: RecordedMachine) -> Checked:
+            try:
+                request = Check(self._assignments[machine.name])
+                return await node.answer(request, Checked, CHECK_SECONDS)
+            finally:
+                unchecked.remove(machine.name)
+                self._progress.waiting((unchecked and f"the checks of {listed(unchecked)}") or "")
+
+        self._progress.say(f"Checking {listed(unchecked)}")
+        self._progress.waiting(f"the checks of {listed(unchecked)}")
+        faults: list[str] = []
+        found_on: dict[Finding, list[str]] = defaultdict(list)
+        for name, result in (await self._cluster.each(self._machines, check_one)).items():
+            if isinstance(result, HostlessError):
+                faults.append(str(result))
+            else:
+                for finding in result.findings:
+                    found_on[finding].append(name)
+        for finding, names in found_on.items():
+            line = f"{listed(names)}: {finding.detail}; {finding.remedy}."
+            if finding.status is Verdict.FAILURE:
+                faults.append(line)
+            elif finding.status is Verdict.WARNING:
+                self._progress.say(f"Warning on {line}")
+        if len(faults) == 1:
+            raise HostlessError(faults[0])
+        for line in faults:
+            self._progress.say(line)
+        if faults:
+            raise HostlessError(f"{len(faults)} checks failed; mend them, and launch again.")
+
+    async def start(self, key: str, seconds: float) -> None:
+        # Machines wait for each other's roles, so a turn lasts only until the first report.
+        turns = asyncio.Semaphore(MOST_AT_ONCE)
+        confirm_seconds = seconds + PROBE_SECONDS + CONFIRM_SECONDS
+
+        async def start_one(machine: RecordedMachine) -> None:
+            request = Start(self._assignments[machine.name], key, confirm_seconds)
+            async with aclosing(self._cluster.node(machine).ask(request, None)) as reports:
+                async with turns:
+                    report = await anext(reports, None)
+                last = None
+                while isinstance(report, Report):
+                    self._note(machine, last := report)
+                    report = await anext(reports, None)
+            if last is None or not last.ready:
+                raise HostlessError(
+                    f"{machine.name} was stopped while it started; `hostless logs` may say why."
+                )
+
+        self._progress.say(f"Starting {listed(self._record.roles())}")
+        try:
+            async with asyncio.timeout(seconds):
+                await together(map(start_one, self._machines))
+        except TimeoutError as error:
+            late = [n for n in self._record.roles() if self._states.get(n) is not State.READY]
+            raise HostlessError(
+                f"Not ready after {seconds:g} s: {listed(late)}; see the log above, or raise "
+                "--timeout."
+            ) from error
+
+    async def probe(self) -> None:
+        """Engines are dialled from the frontends' machines, to try the path that requests take."""
+        roles = self._record.roles()
+        fronts = [machine for machine in self._machines if machine.named("frontend")]
+        diallers = cycle(fronts)
+        engines: dict[str, dict[str, str]] = defaultdict(dict)
+        for machine, role in roles.values():
+            if role.kind == "engine":
+                engines[next(diallers, machine).name][role.address] = role.name
+
+        async def probe_from(node: Node, machine: RecordedMachine) -> None:
+            frontends = machine.named("frontend")
+            untried = engines[machine.name] | {name: name for name in frontends}
+            request = Probe(tuple(engines[machine.name]), tuple(frontends))
+            async with aclosing(node.ask(request, None)) as replies:
+                async for reply in replies:
+                    if isinstance(reply, Probed):
+                        self._judge(untried.pop(reply.target), machine, reply)
+            if untried:
+                raise HostlessError(f"{machine.name} left out {listed(untried.values())}.")
+
+        self._progress.waiting("a request through each engine and frontend")
+        used = [machine for machine in self._machines if machine in fronts or engines[machine.name]]
+        try:
+            async with asyncio.timeout(PROBE_SECONDS):
+                _raise_first(await self._cluster.each(used, probe_from))
+        except TimeoutError as error:
+            raise HostlessError(
+                f"The first requests took over {PROBE_SECONDS:g} s; `hostless logs` may say why."
+            ) from error
+
+    async def confirm(self) -> None:
+        async def confirm_one(node: Node, _: RecordedMachine) -> None:
+            await node.answer(Confirm(self._record.launch_id), Report, CONFIRM_SECONDS)
+
+        _raise_first(await self._cluster.each(self._machines, confirm_one))
+
+    def _note(self, machine: RecordedMachine, report: Report) -> None:
+        for role in report.roles:
+            if role.state is State.READY and self._states.get(role.name) is not State.READY:
+                self._progress.say(_ready_line(machine, role))
+            self._states[role.name] = role.state
+        for role in report.failed:
+            raise RoleError(
+                f"{role.name} failed on {machine.name} ({role.detail.rstrip('.')}); see its log "
+                "above.",
+                role.name,
+                role.log_tail,
+            )
+        self._progress.waiting(listed(self.starting()))
+
+    def _judge(self, role: str, dialler: RecordedMachine, probed: Probed) -> None:
+        if probed.error is not None:
+            raise RoleError(f"{role} failed a request from {dialler.name}: {probed.error}", role)
+        over = f" over {probed.fabric}" if probed.fabric else ""
+        self._progress.say(f"{role} answered a request{over} in {probed.seconds:.2f} s")
+
+    def _assignment(self, machine: Machine) -> Assignment:
+        duties = tuple(
+            Duty(
+                name=role.name,
+                kind=role.kind,
+                arguments=role.arguments,
+                address=str(role.address),
+                gpu=role.gpu,
+                model=role.model,
+                listens=tuple(map(str, role.listens)),
+                env=dict(role.env),
+            )
+            for role in machine.roles
+        )
+        return Assignment(
+            launch_id=self._record.launch_id,
+            duties=duties,
+            env=dict(machine.env),
+            in_job=self._cluster.via.in_job,
+            folder=machine.folder,
+        )
+
+
+def _ready_line(machine: RecordedMachine, role: RoleReport) -> str:
+    pairing = f" ({role.pairing})" if role.pairing else ""
+    return f"{role.name} is ready on {machine.name}{pairing}"
+
+
+def _raise_first(results: dict[str, HostlessError | None]) -> None:
+    for error in filter(None, results.values()):
+        raise error
