@@ -16,6 +16,7 @@ from . import (
     gpu_check,
     launch,
     logs,
+    node,
     pool,
     serve,
     status,
@@ -42,6 +43,7 @@ COMMANDS = {
     "tune": tune,
     "testbed": testbed,
 }
+UNLISTED = {"node": node}
 
 
 class Parser(argparse.ArgumentParser):
@@ -67,8 +69,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     parser = Parser(prog="hostless", description="Serve a language model.")
     parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, module in COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+    for name, module in (COMMANDS | UNLISTED).items():
+        listing: dict[str, Any] = {"help": module.__doc__} if name in COMMANDS else {}
+        command = commands.add_parser(name, description=module.__doc__, **listing)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
 

@@ -15,7 +15,9 @@ GPU_SECONDS = 60.0
 ENGINE_SECONDS = 90.0  # more than the limits of its steps, whose messages say more
 
 
-def examine(options: FabricOptions, engine: Address | None = None) -> Iterator[Finding]:
+def examine(
+    options: FabricOptions, engine: Address | None = None, *, gpu: bool = True
+) -> Iterator[Finding]:
     yield check_cpu()
     if options.allows("verbs"):
         stuck = Finding(
@@ -31,7 +33,8 @@ def examine(options: FabricOptions, engine: Address | None = None) -> Iterator[F
         f"The NVIDIA driver has not answered in {GPU_SECONDS:g} s",
         "see `nvidia-smi` and `dmesg`",
     )
-    yield from within(GPU_SECONDS, check_gpu(options), stuck)
+    if gpu:
+        yield from within(GPU_SECONDS, check_gpu(options), stuck)
     if engine:
         from .engine import check_engine  # loads asyncio and ZeroMQ
 

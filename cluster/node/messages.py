@@ -18,6 +18,7 @@ MARK = b'{"hostless":'
 LONGEST_LINE = 2**20
 MOST_LOG_LINES = 100_000
 KEEPER = "keeper"  # the name of its own log, beside those of the roles
+NOT_RUNNING = "This launch's roles are not running; see `hostless logs`, and launch again."
 
 
 class Message(msgspec.Struct, tag_field="hostless", tag=str.lower, frozen=True):
@@ -72,6 +73,13 @@ class Probe(Message, frozen=True):
 
     engines: tuple[str, ...] = ()
     frontends: tuple[str, ...] = ()  # names of roles on that machine
+
+
+class Drain(Message, frozen=True):
+    """Answered by a `Draining` at each change, until the engine has left."""
+
+    role: str
+    timeout: float
 
 
 class Confirm(Message, frozen=True):
@@ -164,6 +172,11 @@ class Probed(Message, frozen=True):
     seconds: float = 0.0
 
 
+class Draining(Message, frozen=True):
+    running: int
+    waiting: int
+
+
 class LogLines(Message, frozen=True):
     role: str
     lines: tuple[str, ...]  # as the role wrote them, so not yet safe for a terminal
@@ -182,8 +195,8 @@ class Done(Message, frozen=True):
     pass
 
 
-Request = Check | Start | Probe | Confirm | Status | Logs | Stop
-Reply = Checked | Report | Probed | LogLines | Stopped
+Request = Check | Start | Probe | Drain | Confirm | Status | Logs | Stop
+Reply = Checked | Report | Probed | Draining | LogLines | Stopped
 
 
 def encode(message: Message) -> bytes:

@@ -1,0 +1,104 @@
+"""A real request through an engine, over its fabric, and a look at a frontend's health."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Iterator, Sequence
+
+from ...errors import HostlessError
+from ...frontends.fleet.limits import context_tokens
+from ...kvfabric.block_names import BlockNames
+from ...nic.address import Address
+from ...nic.cluster_key import ClusterKey
+from ...nic.fabric_options import FabricOptions
+from ...nic.link import EngineLink
+from ...ringbuf.records import End, Final, Request, Sampling, Token
+from . import health
+from .flags import fabric_options, flag, whole_flag
+from .messages import Duty, Probe, Probed
+
+CONNECT_SECONDS = 30.0
+REPLY_SECONDS = 120.0
+HEALTH_SECONDS = 10.0
+MOST_AT_ONCE = 16
+TOKENS = 4  # and as many in the prompt: less than a block, so no cache keeps any
+
+
+def probe(request: Probe, duties: Sequence[Duty], key: ClusterKey) -> Iterator[Probed]:
+    frontends = {duty.name: duty for duty in duties if duty.kind == "frontend"}
+    options = next(map(fabric_options, frontends.values()), FabricOptions())
+
+    async def through_all(engines: Sequence[str]) -> list[Probed]:
+        return await asyncio.gather(*(_probe_engine(each, key, options) for each in engines))
+
+    for start in range(0, len(request.engines), MOST_AT_ONCE):
+        yield from asyncio.run(through_all(request.engines[start : start + MOST_AT_ONCE]))
+    for name in request.frontends:
+        duty = frontends.get(name)
+        yield Probed(name, _complaint_of(duty) if duty else "It is no frontend of this machine.")
+
+
+async def _probe_engine(engine: str, key: ClusterKey, options: FabricOptions) -> Probed:
+    link = EngineLink(Address.parse(engine), key, BlockNames, REPLY_SECONDS, options)
+    try:
+        await _open(link)
+        began = time.monotonic()
+        tokens = await _generate(link)
+        seconds = time.monotonic() - began
+        fabric = ", ".join(link.usage())
+        return Probed(engine, None, link.engine.model_name, fabric, tokens, seconds)
+    except HostlessError as error:
+        return Probed(engine, str(error))
+    finally:
+        await link.close()
+
+
+async def _open(link: EngineLink) -> None:
+    try:
+        await asyncio.wait_for(link.open(None), CONNECT_SECONDS)
+    except TimeoutError:
+        raise HostlessError(
+            f"It has not answered in {CONNECT_SECONDS:g} s; check its machine's `address`, and "
+            "that no firewall is in the way."
+        ) from None
+
+
+async def _generate(link: EngineLink) -> int:
+    limits = link.engine.limits
+    count = max(1, min(TOKENS, context_tokens(limits) // 2))
+    prompt = [token % limits.vocab_size for token in range(1, count + 1)]
+    reply = _Reply()
+    sampling = Sampling(seed=0, temperature=0.0)
+    link.submit(Request(prompt=prompt, max_tokens=count, sampling=sampling), reply)
+    done, _ = await asyncio.wait([reply.final], timeout=REPLY_SECONDS)
+    if not done:
+        raise HostlessError(f"A request has not ended in {REPLY_SECONDS:g} s; see its log.")
+    final = reply.final.result()
+    if final.reason is not End.LENGTH or reply.tokens != count:
+        cause = final.detail.rstrip(".") or final.reason.name.lower()
+        raise HostlessError(f"A request failed after {reply.tokens} tokens ({cause}); see its log.")
+    return reply.tokens
+
+
+class _Reply:
+    def __init__(self) -> None:
+        self.tokens = 0
+        self.final: asyncio.Future[Final] = asyncio.Future()
+
+    def on_token(self, token: Token) -> None:
+        self.tokens += 1
+
+    def on_final(self, final: Final) -> None:
+        self.final.set_result(final)
+
+
+def _complaint_of(frontend: Duty) -> str | None:
+    demand = whole_flag(frontend, "ssl-cert-reqs")
+    if flag(frontend, "ssl-ca-certs") and demand in (None, ssl.CERT_REQUIRED):
+        return None  # only a client with a certificate gets in, so its ready line has to do
+    listener = Address.parse(next(iter(frontend.listens), frontend.address))
+    tls = flag(frontend, "ssl-certfile") is not None
+    deadline = time.monotonic() + HEALTH_SECONDS
+    while (complaint := health.complaint(listener, tls=tls)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return complaint and f"Its /health does not answer well ({complaint}); see its log."
