@@ -6,9 +6,9 @@ from ...frontends.routing.router import SHORT_TOKENS
 from ...ringbuf.records import BLOCK_TOKENS
 from ..result_file import writable_path, write_json
 from ..servers import run_and_exit
-from . import decision, disaggregation, peer_prefix
+from . import decision, disaggregation, pause, peer_prefix
 
-NAMES = ("decision", "peer-prefix", "disaggregation")
+NAMES = ("decision", "peer-prefix", "pause", "disaggregation")
 LEAST = {
     "decisions": 1,
     "rounds": 1,
@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub id or a folder")
     add("--only", default=",".join(NAMES), metavar="NAME,...", help="the measures to take")
     add("--decisions", type=int, default=5000, metavar="N", help="decision: how many are timed")
-    add("--rounds", type=int, default=7, metavar="N", help="peer-prefix: fresh prefixes")
+    add("--rounds", type=int, default=7, metavar="N", help="peer-prefix and pause: of each case")
     add("--prefix-tokens", type=int, default=2000, metavar="N", help="peer-prefix: of each")
     add("--streams", type=int, default=4, metavar="N", help="disaggregation: that run throughout")
     add("--prompts", type=int, default=10, metavar="N", help="disaggregation: long prompts")
@@ -58,6 +58,9 @@ async def run(args: argparse.Namespace) -> None:
         firsts = await peer_prefix.measure(args.model, args.prefix_tokens, args.rounds, args.seed)
         results["peer_prefix"] = firsts
         print(peer_prefix.report(firsts), end="\n\n", flush=True)
+    if "pause" in args.only:
+        results["pause"] = pauses = await pause.measure(args.model, args.rounds, args.seed)
+        print(pause.report(pauses), end="\n\n", flush=True)
     if "disaggregation" in args.only:
         workload = disaggregation.Workload(
             args.streams, args.prompts, args.prompt_tokens, args.seconds_apart, args.seed

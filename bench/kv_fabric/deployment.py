@@ -1,30 +1,19 @@
 """Engines and their frontend as real processes, and the requests and counters of a benchmark."""
 
 import asyncio
-import os
 import random
-import tempfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from ...errors import HostlessError
-from ...nic.address import LOOPBACK
-from ...nic.cluster_key import ClusterKey
+from ...nic.address import LOOPBACK, Address
 from ..checkpoint import read_checkpoint
 from ..client import COMPLETIONS, request_body
 from ..prompts import PromptMaker
 from ..reply import Reply
-from ..servers import (
-    HOSTLESS_COMMAND,
-    START_TIMEOUT_S,
-    Launch,
-    Server,
-    engine_ready,
-    free_port,
-    running,
-    spawned,
-)
+from ..servers import HOSTLESS_COMMAND, START_TIMEOUT_S, Launch, Server, free_port, running
+from .engines import Engines
 
 POLL_S = 0.1
 
@@ -34,15 +23,19 @@ class EnginePlan:
     role: str
     core: int | None = None  # that it has to itself, with one thread
 
-    def command(self, model: str) -> list[str]:
+    def command(self, model: str, fabric: str) -> list[str]:
         command = [*HOSTLESS_COMMAND, "engine", model, "--device", "cpu", "--role", self.role]
+        command += ["--fabric", fabric]
         if self.core is None:
             return command
         return ["taskset", "--cpu-list", str(self.core), *command, "--threads", "1"]
 
 
 class Deployment:
-    def __init__(self, server: Server, word_ids: Sequence[int], seed: int) -> None:
+    def __init__(
+        self, server: Server, engines: Engines, word_ids: Sequence[int], seed: int
+    ) -> None:
+        self.engines = engines
         self.prompts = PromptMaker(word_ids, random.Random(f"prompts {seed}"))
         self._server = server
         self._word_id = word_ids[0]
@@ -65,38 +58,43 @@ class Deployment:
         computed = await self.figures("node_computed_tokens_total")
         return sum(computed), sum(await self.figures("kv_pulled_blocks_total"))
 
+    async def busy_engine(self) -> Address | None:
+        for address in self.engines.commands:
+            free = await self._server.figures("node_free_blocks", node=str(address))
+            if free != await self._server.figures("node_total_blocks", node=str(address)):
+                return address
+        return None
+
+    async def restart(self, address: Address) -> None:
+        await self.engines.restart(address)
+        await self.connected()
+
+    async def connected(self) -> None:
+        """Returns once each engine serves, and can pull from each other."""
+        count = len(self.engines.commands)
+        for _ in range(round(START_TIMEOUT_S / POLL_S)):
+            sources = await self.figures("kv_sources")
+            if sources == [count - 1] * count and all(await self.figures("node_up")):
+                return
+            await asyncio.sleep(POLL_S)
+        raise invalid(f"the engines did not connect to each other in {START_TIMEOUT_S:g} s")
+
 
 @asynccontextmanager
 async def deployed(
-    model: str, plans: Sequence[EnginePlan], routing: str, seed: int
+    model: str, plans: Sequence[EnginePlan], routing: str, seed: int, fabric: str = "shm"
 ) -> AsyncIterator[Deployment]:
     """Ready once each engine can pull from each other."""
     word_ids = list(read_checkpoint(model).word_ids.values())
-    environment = {**os.environ, **ClusterKey.random().environment()}
-    with ExitStack() as stack:
-        frontend = [*HOSTLESS_COMMAND, "frontend", "--routing", routing, "--fabric", "shm"]
-        engines = []
-        for plan in plans:
-            launch = Launch("an engine", plan.command(model), environment)
-            log = stack.enter_context(tempfile.TemporaryFile("a+b"))
-            address = f"{LOOPBACK}:{free_port()}"
-            process = stack.enter_context(spawned(launch, log, "--listen", address))
-            engines.append((launch, log, process))
-            frontend += ["--engine", address]
-        for launch, log, process in engines:
-            await engine_ready(launch, log, process)
-        async with running(Launch("the frontend", frontend, environment)) as server:
-            deployment = Deployment(server, word_ids, seed)
-            await _await_connections(deployment, len(plans))
+    commands = {Address(LOOPBACK, free_port()): plan.command(model, fabric) for plan in plans}
+    frontend = [*HOSTLESS_COMMAND, "frontend", "--routing", routing, "--fabric", fabric]
+    frontend += ["--engine", ",".join(map(str, commands))]
+    with Engines(commands) as engines:
+        await engines.start(*commands)
+        async with running(Launch("the frontend", frontend, engines.environment)) as server:
+            deployment = Deployment(server, engines, word_ids, seed)
+            await deployment.connected()
             yield deployment
-
-
-async def _await_connections(deployment: Deployment, engines: int) -> None:
-    for _ in range(round(START_TIMEOUT_S / POLL_S)):
-        if await deployment.figures("kv_sources") == [engines - 1] * engines:
-            return
-        await asyncio.sleep(POLL_S)
-    raise invalid(f"the engines did not connect to each other in {START_TIMEOUT_S:g} s")
 
 
 def invalid(what: str) -> HostlessError:
