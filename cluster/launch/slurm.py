@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...errors import HostlessError
 from ...nic.user_folders import state_home
 from ..file.placement import Placement, Wanted, machines_wanted, place
 from ..file.spec import ClusterSpec
@@ -36,23 +35,26 @@ class SlurmVia:
 
     def dry_run(self, spec: ClusterSpec) -> str:
         wanted, name = machines_wanted(spec), self._new_name()
+        keeper = slurm_job.keeper_command(spec, self._cluster)
         if around := surrounding_job(wanted, lambda _: None):
-            text, hosts = shlex.join(around.step(spec, name)), around.hosts
+            text, hosts = shlex.join(around.step(keeper, name)), around.hosts
         else:
             parts = slurm_job.components(wanted)
             command = shlex.join(slurm_job.sbatch_words(spec, parts, name))
-            text = f"{command} <<'END'\n{slurm_job.script(spec, parts, name, self._log)}END"
+            text = f"{command} <<'END'\n{slurm_job.script(keeper, parts, name, self._log)}END"
             hosts = [f"NODE{number}" for number in range(1, len(wanted.more) + 1)]
         return f"{text}\n\n{describe_roles(place(spec, hosts))}"
 
     def acquire(self, spec: ClusterSpec, save_memo: Callable[[], None], say: Say) -> Placement:
         wanted = machines_wanted(spec)
+        slurm.run("sinfo", "--version")  # where there is no Slurm, there is nothing to release
         around = surrounding_job(wanted, say)
         self.memo["name"] = self._new_name()
         if around:
             self.memo |= {"job": around.id, "borrowed": "yes"}
             save_memo()
-            around.start_keepers(spec, self.memo["name"], self._log)
+            keeper = slurm_job.keeper_command(spec, self._cluster)
+            around.start_keepers(keeper, self.memo["name"], self._log)
             hosts = around.hosts
         else:
             save_memo()
@@ -90,7 +92,9 @@ class SlurmVia:
         self._log.unlink(missing_ok=True)
         answer = slurm.run(
             *slurm_job.sbatch_words(spec, parts, name),
-            script=slurm_job.script(spec, parts, name, self._log),
+            script=slurm_job.script(
+                slurm_job.keeper_command(spec, self._cluster), parts, name, self._log
+            ),
             remedy=f"compare the hosts, GPUs and [slurm] options in {spec.path} with `sinfo`",
         )
         self.memo["job"] = answer.split()[-1].partition(";")[0]

@@ -102,7 +102,7 @@ def node_addresses(names: Iterable[str]) -> dict[str, str]:
     """Each one's NodeAddr."""
     nodes = f"--nodes={','.join(names)}"
     listing = run("sinfo", "--all", "--noheader", "--Node", nodes, "--format=%N %o")
-    return {name: address for name, address in map(str.split, listing.splitlines())}
+    return dict(map(str.split, listing.splitlines()))
 
 
 def _queue(*options: str) -> list[str]:

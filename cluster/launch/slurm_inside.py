@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ...errors import HostlessError
 from ..file.placement import Wanted
-from ..file.spec import ClusterSpec
 from . import slurm_commands as slurm
 from .slurm_job import keeper_step
 from .slurm_queue import polls
@@ -21,15 +20,15 @@ class SurroundingJob:
     id: str
     hosts: list[str]  # those of its nodes that the cluster takes
 
-    def step(self, spec: ClusterSpec, name: str) -> list[str]:
+    def step(self, keeper: list[str], name: str) -> list[str]:
         nodes = [f"--nodelist={','.join(self.hosts)}", f"--nodes={len(self.hosts)}"]
-        return keeper_step(spec, name, f"--jobid={self.id}", *nodes)
+        return keeper_step(keeper, name, f"--jobid={self.id}", *nodes)
 
-    def start_keepers(self, spec: ClusterSpec, name: str, log: Path) -> None:
+    def start_keepers(self, keeper: list[str], name: str, log: Path) -> None:
         """Their srun outlives this process."""
         with log.open("wb") as output:
             srun = subprocess.Popen(
-                self.step(spec, name),
+                self.step(keeper, name),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

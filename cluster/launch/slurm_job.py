@@ -57,10 +57,10 @@ def sbatch_words(spec: ClusterSpec, parts: list[Component], name: str) -> list[s
     return words
 
 
-def script(spec: ClusterSpec, parts: list[Component], name: str, log: Path) -> str:
+def script(keeper: list[str], parts: list[Component], name: str, log: Path) -> str:
     """It opens its own log, since Slurm drops a job whose output's folder is not on the node."""
     steps = [
-        shlex.join(keeper_step(spec, name, *het_group(index, len(parts)))) + " &\n"
+        shlex.join(keeper_step(keeper, name, *het_group(index, len(parts)))) + " &\n"
         for index in range(len(parts))
     ]
     return (
@@ -74,11 +74,11 @@ def script(spec: ClusterSpec, parts: list[Component], name: str, log: Path) -> s
     )
 
 
-def keeper_step(spec: ClusterSpec, name: str, *where: str) -> list[str]:
+def keeper_step(keeper: list[str], name: str, *where: str) -> list[str]:
     """One keeper on each node. Each outlives the others, and their nodes."""
     lasting = ["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
     options = [f"--job-name={name}", *where, "--ntasks-per-node=1", *STEP_OPTIONS, *lasting]
-    return ["srun", *options, *_keeper(spec)]
+    return ["srun", *options, *keeper]
 
 
 def het_group(index: int, parts: int) -> list[str]:
@@ -90,9 +90,11 @@ def hostless_words(hostless: str | None) -> list[str]:
     return [os.path.expanduser(hostless)] if hostless else own_command()
 
 
-def _keeper(spec: ClusterSpec) -> list[str]:
+def keeper_command(spec: ClusterSpec, cluster: str) -> list[str]:
+    """The same words for every node."""
+
     def command(hostless: str | None) -> list[str]:
-        return [*hostless_words(hostless), *keeper_words(spec.name)]
+        return [*hostless_words(hostless), *keeper_words(cluster)]
 
     usual = command(spec.every_machine.hostless)
     cases = [
