@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...nic.kv_offer import KvOffer
+from ...ringbuf.records import BLOCK_TOKENS
 from ...ringbuf.status import BlockChange, Load, Status
 from . import rates
 from .backlog import Backlog
@@ -130,7 +131,9 @@ class Nodes:
             requests = status.running + status.waiting
             node.backlog.observe(load.queued_tokens, requests, status.finished_requests)
             self.count_backlog(index)
-        self.block_seconds[index] = node.offer.block_bytes * node.transfers.seconds_per_byte(now)
+        size = node.offer.block_bytes
+        computing = BLOCK_TOKENS * self.attention_parity * self._last_work_seconds
+        self.block_seconds[index] = size * node.transfers.seconds_per_byte(now, computing / size)
 
     def note_fetch(self, index: int, blocks: int | None, seconds: float, now: float) -> None:
         """`blocks` is None if the pool did not answer."""

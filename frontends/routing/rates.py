@@ -6,6 +6,9 @@ from dataclasses import dataclass
 ASSUMED_TOKENS_PER_SECOND = 5000
 ASSUMED_ATTENTION_PARITY = 4096
 ASSUMED_BYTES_PER_SECOND = 1e9
+# A GPU computes a block sooner than that rate copies it, so no copy would be tried, or measured.
+# So the assumed time is at most this share of computing's, which a fetch and a pull together beat.
+ASSUMED_SHARE_OF_COMPUTING = 0.25
 # The assumption counts as a transfer of this size, so that small ones, which measure only
 # latency, hardly move the rate.
 ASSUMED_BYTES = 16 << 20
@@ -27,8 +30,9 @@ class TransferRate:
         self._seconds = kept * self._seconds + seconds
         self._measured_at = now
 
-    def seconds_per_byte(self, now: float) -> float:
+    def seconds_per_byte(self, now: float, to_compute: float) -> float:
+        """`to_compute` is the seconds in which an engine makes a byte of KV."""
+        assumed = min(1 / ASSUMED_BYTES_PER_SECOND, ASSUMED_SHARE_OF_COMPUTING * to_compute)
         if now - self._measured_at > FRESH_SECONDS:
-            return 1 / ASSUMED_BYTES_PER_SECOND
-        seconds = self._seconds + ASSUMED_BYTES / ASSUMED_BYTES_PER_SECOND
-        return seconds / (self._bytes + ASSUMED_BYTES)
+            return assumed
+        return (self._seconds + ASSUMED_BYTES * assumed) / (self._bytes + ASSUMED_BYTES)
