@@ -37,21 +37,21 @@ class Deployment:
     ) -> None:
         self.engines = engines
         self.prompts = PromptMaker(word_ids, random.Random(f"prompts {seed}"))
-        self._server = server
+        self.server = server
         self._word_id = word_ids[0]
 
     async def stream(self, prompt: list[int], output_tokens: int, reply: Reply) -> Reply:
-        body = request_body(COMPLETIONS, self._server.model, prompt, output_tokens, ignore_eos=True)
+        body = request_body(COMPLETIONS, self.server.model, prompt, output_tokens, ignore_eos=True)
         # A token with no text gets no chunk, which would look like a stall.
         body["logit_bias"] = {str(self._word_id): 100}
-        await self._server.client.stream(COMPLETIONS, body, reply)
+        await self.server.client.stream(COMPLETIONS, body, reply)
         if reply.failure:
             raise invalid(f"a request failed ({reply.failure})")
         return reply
 
     async def figures(self, name: str) -> list[int]:
         """A metric's value for each node that has it."""
-        return await self._server.figures(name)
+        return await self.server.figures(name)
 
     async def work(self) -> tuple[int, int]:
         """The tokens computed and the blocks pulled, by all engines so far."""
@@ -60,8 +60,8 @@ class Deployment:
 
     async def busy_engine(self) -> Address | None:
         for address in self.engines.commands:
-            free = await self._server.figures("node_free_blocks", node=str(address))
-            if free != await self._server.figures("node_total_blocks", node=str(address)):
+            free = await self.server.figures("node_free_blocks", node=str(address))
+            if free != await self.server.figures("node_total_blocks", node=str(address)):
                 return address
         return None
 

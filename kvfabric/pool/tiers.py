@@ -26,10 +26,10 @@ class Tiers:
     def __init__(
         self, block_bytes: int, memory_bytes: int, store: Store | None, disk_bytes: int
     ) -> None:
-        blocks = _bounded("--memory", memory_bytes // block_bytes, block_bytes)
+        blocks = bounded_blocks("--memory", memory_bytes // block_bytes, block_bytes)
         places, survivors = 0, None
         if store:
-            places = _bounded("--disk-size", places_in(disk_bytes, block_bytes), block_bytes)
+            places = bounded_blocks("--disk-size", places_in(disk_bytes, block_bytes), block_bytes)
             survivors = store.load(places)
         self.catalogue = Catalogue(blocks, places, survivors)
         self._store = store
@@ -90,7 +90,7 @@ class Tiers:
                 self._spill.add(name)
 
 
-def _bounded(flag: str, blocks: int, block_bytes: int) -> int:
+def bounded_blocks(flag: str, blocks: int, block_bytes: int) -> int:
     if blocks < LEAST_BLOCKS:
         raise HostlessError(
             f"{flag} holds fewer than {LEAST_BLOCKS} of this model's blocks, which take "

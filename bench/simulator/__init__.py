@@ -1,0 +1,1 @@
+"""`hostless simulate`: the real scheduler and router under a virtual clock."""
