@@ -1,10 +1,13 @@
 """A real Slurm in network namespaces: a login host with the controller, and two nodes."""
 
 import os
+import re
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+import psutil
 
 from support.namespaces import Network, need_program
 from support.processes import PATIENCE, wait_until
@@ -60,6 +63,17 @@ class Slurm:
 
     def show(self, job):
         return self.run("scontrol", "show", "job", job)
+
+    def stored(self):
+        """Each job's script and environment, as the controller keeps them."""
+        files = [path for path in self._folder.glob("state/hash.*/job.*/*") if path.is_file()]
+        assert files
+        return b"".join(path.read_bytes() for path in files)
+
+    def job_of(self, pid):
+        """The id of the job that Slurm counts that process to."""
+        titles = [" ".join(parent.cmdline()) for parent in psutil.Process(int(pid)).parents()]
+        return re.search(r"slurmstepd: \[(\d+)\.\d+\]", " ".join(titles))[1]
 
     def occupy(self, *options):
         """The id of a job that runs until it is cancelled."""
