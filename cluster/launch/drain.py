@@ -1,36 +1,39 @@
 """Drains an engine that is named by its cluster's file and its role."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
 
 from ...errors import HostlessError
-from ...nic.address import Address
-from ...nic.cluster_key import ClusterKey
-from ...nic.draining import drain
-from .cluster import listed
+from ..node.caller import HELLO_SECONDS
+from ..node.messages import Drain, Draining
+from . import interrupts
+from .cluster import Cluster, listed
 from .record import RecordFile
 
 
 def drain_role(
     file: Path, name: str, timeout: float, on_report: Callable[[int, int], None]
 ) -> None:
-    """`on_report` is told how many requests still run and wait there."""
+    """`on_report` is told how many requests still run and wait there.
+
+    Its own machine asks it, since this one may have no route to the engines.
+    """
     record = RecordFile(file).require()
-    roles = record.roles()
+    roles, cluster = record.roles(), Cluster(record)
+    if record.down or cluster.via.ended():
+        raise HostlessError(f"The cluster of {file} is down; there is nothing to drain.")
     record.check_name(name, list(roles))
-    _, role = roles[name]
+    machine, role = roles[name]
     if role.kind != "engine":
         engines = listed(each.name for _, each in roles.values() if each.kind == "engine")
         raise HostlessError(f"Only an engine can be drained; name one of {engines}.")
-    if record.down:
-        raise HostlessError(f"The cluster of {file} is down; there is nothing to drain.")
 
     async def follow() -> None:
-        address = Address.parse(role.address)
-        async with aclosing(drain(address, ClusterKey.load(), timeout)) as reports:
-            async for report in reports:
-                on_report(report.running, report.waiting)
+        replies = cluster.node(machine).ask(Drain(name, timeout), timeout + HELLO_SECONDS)
+        async with aclosing(replies):
+            async for reply in replies:
+                if isinstance(reply, Draining):
+                    on_report(reply.running, reply.waiting)
 
-    asyncio.run(follow())
+    interrupts.run(follow())

@@ -46,7 +46,7 @@ def test_a_crashed_role_restarts_and_a_killed_keeper_is_launched_again(local, ti
     try:
         wait_until(lambda: "Engine ready" in follower.output(), "the log so far")
         launches.check_crashed_role_restarts(local, "engine-0", url)
-        wait_until(lambda: follower.output().count("Engine ready") == 2, "the new lines")
+        wait_until(lambda: follower.output().count("\nEngine ready") == 2, "the new lines")
         follower.process.send_signal(signal.SIGINT)
         assert follower.finish() == 130
     finally:
