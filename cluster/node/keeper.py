@@ -52,7 +52,6 @@ class Keeper:
 
     async def run(self) -> None:
         """Until it has stopped."""
-        self._folder.leave_trace(self.report())
         while self.phase is not Phase.STOPPING:
             self._start_what_can()
             await self._changed.wait()

@@ -17,7 +17,7 @@ from . import messages
 from .folder import Folder
 from .keeper import Keeper
 from .logs import Log
-from .messages import Done, Failure, Hello, Phase, Request, encode
+from .messages import Done, Failure, Hello, Phase, Report, Request, encode
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +55,7 @@ def _take(folder: Folder) -> socket.socket:
         time.sleep(0.05)
     folder.clear()
     folder.renew_logs()
+    folder.leave_trace(Report(Phase.WAITING, folder=str(folder.logs)))
     with folder.socket_path() as path:
         return socket.create_server(path, family=socket.AF_UNIX)
 
