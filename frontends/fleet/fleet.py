@@ -97,12 +97,6 @@ class Fleet:
             self._lineup.forget(address)
             self._review_soon()
 
-    def serves(self, address: Address) -> bool:
-        """Whether that is an engine that takes requests, or a pool that can be read."""
-        if self._lineup is not None:
-            return self._lineup.serves(address)
-        return any(m.address == address and not m.problem() for m in self._roster.members)
-
     @property
     def model(self) -> EngineInfo:
         """For the name and the text. `limits` are the fleet's."""

@@ -55,12 +55,6 @@ class Lineup:
                 member = None if is_pool else self._roster.add(address)
                 self._places[address] = self._place(address, member)
 
-    def serves(self, address: Address) -> bool:
-        place = self._places.get(address) or self._living.get(self._other_spellings.get(address, 0))
-        if place is None:
-            return False
-        return not place.member.problem() if place.member else self._is_alive(place)
-
     def figures(self) -> list[NodeFigures]:
         return [
             of_watched(self._cluster.view(place.index), place.member)

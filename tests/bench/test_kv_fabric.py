@@ -1,4 +1,4 @@
-from hostless.bench.kv_fabric import decision, disaggregation
+from hostless.bench.kv_fabric import decision, disaggregation, pause
 from hostless.bench.reply import Reply
 
 
@@ -17,3 +17,8 @@ def test_only_what_streams_do_after_the_first_long_prompt_counts():
     assert (outcome.inter_token_gap_ms.p50, outcome.inter_token_gap_ms.max) == (1000, 2000)
     assert outcome.time_to_first_token_ms.max == 3000
     assert (outcome.output_tokens_per_s, outcome.prompt_tokens_per_s) == (1, 250)
+
+
+def test_a_pause_is_reported_beside_the_usual_gap():
+    table = pause.report([pause.Pauses("tcp", "kill -9", [100, 1300, 200], [9, 10, 11])])
+    assert " ".join(table.splitlines()[-1].split()) == "kill -9, over tcp 200 100 to 1,300 10.0"
