@@ -33,7 +33,7 @@ def read_etcd(top: Table, flags: RoleFlags) -> str | Group:
             "ETCDCTL_PASSWORD under [env] instead.",
         )
     elif top.is_plain("etcd", text) and (error := flags.objection([f"--etcd={text}"])):
-        top.refuse("etcd", f"In `etcd`, {error}.")
+        top.refuse("etcd", f"In `etcd`, {error}; correct it, or remove it to have one started.")
     return text
 
 

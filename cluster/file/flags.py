@@ -18,7 +18,6 @@ OWNED = {
     "pool": "add a [[pool]]",
 }
 SECRET = "api-key"
-_OF_SEVERAL_LINES = "chat-template"
 
 
 class _RefusedError(Exception):
@@ -94,13 +93,14 @@ def _words(table: Table, key: str, action: argparse.Action) -> tuple[str, ...] |
         table.refuse_type(key, "text, or a list of texts" if several else one)
         return None
     texts = [str(item) for item in items]
-    if not all(table.is_plain(key, text, any_lines=key == _OF_SEVERAL_LINES) for text in texts):
+    is_template = key == "chat-template" and "{" in str(value)
+    if not all(table.is_plain(key, text, any_lines=is_template) for text in texts):
+        return None
+    if "--" in texts or (not repeats and texts[1:] and any(t.startswith("-") for t in texts)):
+        table.refuse(key, f"A value of `{key}` would pass for a flag; remove its leading dash.")
         return None
     if repeats or len(texts) <= 1:
         return tuple(f"--{key}={text}" for text in texts)
-    if any(text.startswith("-") for text in texts):
-        table.refuse(key, f"An item of `{key}` would pass for a flag; remove its leading dash.")
-        return None
     return (f"--{key}", *texts)
 
 

@@ -35,11 +35,13 @@ def hosts_of_groups(spec: ClusterSpec, offered: Sequence[str]) -> list[tuple[str
     free = [host for host in dict.fromkeys(offered) if host not in with_engines]
     free.sort(key=lambda host: host in wanted.named)
     if len(free) < len(wanted.more):
-        line = next(group.line_of("count") for group in spec.groups if not group.hosts)
+        widest = max(
+            (g for g in spec.groups if not g.hosts), key=lambda g: (g.count, g.kind == "engine")
+        )
         raise HostlessError(
-            f"{spec.path}:{line}: The entries that name no host need {len(wanted.more)} "
-            f"machine(s), and {len(free)} are on offer; name their hosts, or list more as "
-            "`hosts` under [ssh]."
+            f"{spec.path}:{widest.line_of('count')}: Too few machines for the groups that name no "
+            f"host, which need {len(wanted.more)} and have {len(free)}; give those groups `hosts`, "
+            "or list enough as `hosts` under [ssh]."
         )
     taken = free[: len(wanted.more)]
     own = iter(taken)

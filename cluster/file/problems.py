@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...errors import HostlessError
 
-MOST_SHOWN = 20
+MOST_PROBLEMS = 50
 
 
 class ClusterFileError(HostlessError):
@@ -24,17 +24,17 @@ class Problems:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._found: dict[tuple[int, str], None] = {}
+        self.refused_keys: set[str] = set()
 
     def add(self, line: int, message: str) -> None:
         self._found[line, message] = None
-
-    def __len__(self) -> int:
-        return len(self._found)
+        if len(self._found) == MOST_PROBLEMS:
+            self.raise_any()
 
     def raise_any(self) -> None:
         if self._found:
-            first = sorted(self._found, key=lambda problem: problem[0])[:MOST_SHOWN]
-            raise ClusterFileError([f"{self._path}:{line}: {text}" for line, text in first])
+            found = sorted(self._found, key=lambda problem: problem[0])
+            raise ClusterFileError([f"{self._path}:{line}: {text}" for line, text in found])
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:

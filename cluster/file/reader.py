@@ -21,6 +21,11 @@ from .table import Table, shown
 
 _KEYS = ("format", "name", "model", "fabric", "etcd", "hostless")
 _TABLES = ("frontend", "engine", "pool", "machine", "env", "ssh", "slurm")
+# With one of these unread, the checks between groups would report what is not so.
+_DECISIVE = (
+    *("engine", "frontend", "pool", "etcd", "ssh", "model", "served-model-name", "role"),
+    *("host", "hosts", "count", "port", "gpus", "device", "fabric"),
+)
 
 
 def read_cluster_file(path: Path, flags: Mapping[Kind, AddFlags]) -> ClusterSpec:
@@ -37,7 +42,7 @@ def read_cluster_file(path: Path, flags: Mapping[Kind, AddFlags]) -> ClusterSpec
 
     top.refuse_others([*_KEYS, *_TABLES], "A cluster file", advice)
     etcd = read_etcd(top, parsers["engine"])
-    groups, are_sound = _groups(top, parsers, may_join=isinstance(etcd, str))
+    groups = _groups(top, parsers, may_join=isinstance(etcd, str))
     machines = top.table("machine", keys_are_names=True)
     spec = ClusterSpec(
         name=_name(top, path),
@@ -49,14 +54,11 @@ def read_cluster_file(path: Path, flags: Mapping[Kind, AddFlags]) -> ClusterSpec
         every_machine=read_machine_settings(top, folder),
         machines=read_machines(machines, folder),
     )
-    # With a key missing from a group, these would report what is not so.
-    if are_sound:
-        before = len(problems)
+    if not any(nearest(key, _DECISIVE) for key in problems.refused_keys):
         check_size(spec, problems)
-        if len(problems) == before:
-            check_groups(spec, problems)
-            check_claims(spec, problems)
-            _check_machines_are_used(spec, machines)
+        check_groups(spec, problems)
+        check_claims(spec, problems)
+        _check_machines_are_used(spec, machines)
     problems.raise_any()
     return spec
 
@@ -83,8 +85,7 @@ def _name(top: Table, path: Path) -> str:
     return name or from_file or "cluster"
 
 
-def _groups(top: Table, parsers: Parsers, *, may_join: bool) -> tuple[list[Group], bool]:
-    before = len(top.problems)
+def _groups(top: Table, parsers: Parsers, *, may_join: bool) -> list[Group]:
     model = top.text("model", "Qwen/Qwen3-8B")
     shared = parsers["engine"].read(top, {"fabric"} & top.values.keys())
     tables = {kind: top.tables(kind) for kind in parsers}
@@ -95,12 +96,11 @@ def _groups(top: Table, parsers: Parsers, *, may_join: bool) -> tuple[list[Group
     ]
     engines, modelless = tables["engine"], [t for t in tables["engine"] if "model" not in t]
     if not engines and not top.tries("engine"):
-        top.refuse("", "The file has no engine; add a line that says [[engine]].")
+        top.refuse("engine", "The file has no engine; add a line that says [[engine]].")
     if modelless and not top.tries("model") and not modelless[0].tries("model"):
         remedy = 'add model = "ORG/NAME" here, or at the top of the file'
-        modelless[0].refuse("", f"This engine has no model; {remedy}.")
-    has_models = bool(engines) and (model is not None or not modelless)
-    return groups, has_models and len(top.problems) == before
+        modelless[0].refuse("model", f"This engine has no model; {remedy}.")
+    return groups
 
 
 def _check_machines_are_used(spec: ClusterSpec, tables: Table) -> None:

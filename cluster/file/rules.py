@@ -19,7 +19,7 @@ def check_size(spec: ClusterSpec, problems: Problems) -> None:
         nodes += group.processes
         if nodes > MOST_PEERS:
             problems.add(group.line, f"This makes over {MOST_PEERS} engines and pools; use fewer.")
-            return
+            problems.raise_any()
 
 
 def name_in_api(engine: Group) -> str:

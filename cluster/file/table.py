@@ -62,6 +62,7 @@ class Table:
         return self._lines.get(path, 1)
 
     def refuse(self, key: str, message: str) -> None:
+        self.problems.refused_keys.add(key)
         self.problems.add(self.line(key), message)
 
     def refuse_type(self, key: str, wanted: str) -> None:
