@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import HostlessError
 from ..nic.address import Address
@@ -13,11 +13,11 @@ from ..nic.fabric_options import FabricOptions
 from .access.tls import TlsFiles
 from .fleet.fleet import Fleet
 from .membership import Membership
-from .models.catalog import Catalog
-from .models.following import Following
-from .models.nodes import Nodes
 from .settings import ServerSettings
 from .workers.board import Board
+
+if TYPE_CHECKING:
+    from .models.catalog import Catalog
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +39,13 @@ class Plan:
         return self.membership is None and len(set(self.engines)) == 1
 
     @asynccontextmanager
-    async def open_catalog(self, board: Board | None = None) -> AsyncIterator[Catalog]:
+    async def open_catalog(self, board: Board | None = None) -> AsyncIterator["Catalog"]:
         """With at least one model."""
+        # A supervisor holds a plan too, and has no use for a tokenizer.
+        from .models.catalog import Catalog
+        from .models.following import Following
+        from .models.nodes import Nodes
+
         for address in set(self.pools) & set(self.engines):
             raise HostlessError(f"{address} is both an --engine and a --pool; it can be one.")
         catalog = Catalog(self.settings, board, self.engines)
@@ -55,7 +60,7 @@ class Plan:
                 await following.start(self.connect_timeout)
             yield catalog
 
-    async def _open_lone_model(self, catalog: Catalog) -> None:
+    async def _open_lone_model(self, catalog: "Catalog") -> None:
         fleet = self._fleet(self.engines, pools=self.pools)
         try:
             await fleet.open(self.connect_timeout)

@@ -12,7 +12,7 @@ _HEADING_WIDTH = 10
 # As the terminal narrows, columns go in this order.
 _EXPENDABLE = (
     *("PULLED/S", "PREEMPTED", "BACKLOG", "CREDITS", "KV", "CACHED", "HITS", "PROMPT/S", "NODE"),
-    *("STATE", "USED", "TOKENS/S"),
+    *("STATE", "MODEL", "USED", "TOKENS/S"),
 )
 
 
@@ -21,7 +21,14 @@ def overview(window: Window, width: int) -> list[str]:
     for heading, items in _summary(window).items():
         lines += _wrap(heading, items, width)
     now = window.now
-    engines = [_engine_row(window, engine) for engine in now.values_of("engine")]
+    # The counters of an engine that has left stay, but its engine_info does not.
+    labels = now.values_of("engine", "engine_info") or now.values_of("engine")
+    engines = [_engine_row(window, engine) for engine in labels]
+    needless = {
+        "MODEL": len(now.values_of("model_name")) < 2,
+        "NODE": all(row["NODE"] == row["ENGINE"] for row in engines),  # as for etcd's engines
+    }
+    engines = [{name: row[name] for name in row if not needless.get(name)} for row in engines]
     engine_nodes = now.values_of("node", "engine_info")
     others = [node for node in now.values_of("node", "node_up") if node not in engine_nodes]
     for rows in (engines, [_pool_row(window, node) for node in others]):
@@ -68,6 +75,7 @@ def _summary(window: Window) -> dict[str, list[str]]:
 def _engine_row(window: Window, engine: str) -> dict[str, str]:
     now = window.now
     node = next(iter(now.values_of("node", "engine_info", engine=engine)), _NOTHING)
+    model = next(iter(now.values_of("model_name", "engine_info", engine=engine)), "")
 
     def amount(name: str) -> str:
         return _amount(now.total(name, engine=engine))
@@ -75,6 +83,7 @@ def _engine_row(window: Window, engine: str) -> dict[str, str]:
     held = now.total("kv_cache_usage_perc", engine=engine)
     return {
         "ENGINE": one_line(engine),
+        "MODEL": one_line(model) or _NOTHING,
         "NODE": one_line(node),
         "STATE": _state(now.total("node_up", node=node)),
         "RUN": amount("num_requests_running"),

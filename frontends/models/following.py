@@ -72,7 +72,8 @@ class Following:
 
     def _why_none(self, timeout: float) -> HostlessError:
         engines = [engine for engine in self._nodes.engines.values() if engine.listed]
-        errors = [each.failure for each in (*self._usher.openings.values(), *engines)]
+        errors = [opening.failure for opening in self._usher.openings.values()]
+        errors += [engine.failure for engine in engines]
         if silent := [e.address for e in engines if not (e.answers or e.failure)]:
             errors.append(nobody_answered(silent, timeout))
         return HostlessError(

@@ -89,7 +89,7 @@ class EngineScout(Scout):
 
     def learn(self, engine: EngineInfo) -> None:
         self.name, self.identity = engine.model_name, engine.fingerprint.identity()
-        self._node = engine.kv and engine.kv.node
+        self._node = engine.kv.node if engine.kv else None
         self.answers, self.failure = True, None
 
     async def _run(self) -> None:
