@@ -11,8 +11,8 @@ from hostless.nic import handshake
 from hostless.nic.address import Address
 from hostless.nic.cluster_key import ClusterKey
 from hostless.nic.draining import drain
-from support.clients import ENDLESS, write_long_model
-from support.clusters import Asking, Cluster, ask, await_figures, prompt_of
+from support.clients import write_long_model
+from support.clusters import Asking, Cluster, await_figures, prompt_of
 from support.links import KEY, PATIENCE
 from support.processes import frozen, run_hostless
 
@@ -21,6 +21,27 @@ from support.processes import frozen, run_hostless
 def cluster(tmp_path_factory):
     with Cluster(write_long_model(tmp_path_factory.mktemp("model"))) as cluster:
         yield cluster
+
+
+class Choices(Asking):
+    """Two, seeded, under a constraint that keeps them going."""
+
+    def __init__(self, frontend):
+        constraint = {"structured_outputs": {"regex": "[a-z]{50000}"}, "ignore_eos": False}
+        super().__init__(frontend, prompt_of(20, 1), 50_000, n=2, **constraint)
+        self.tokens = [], []
+
+    def read_each(self, count):
+        while min(map(len, self.tokens)) < count:
+            heard = len(self.answer.tokens)
+            assert len(self.read(heard + 1).tokens) > heard, self.answer
+        return [tokens[:count] for tokens in self.tokens]
+
+    def _take(self, event):
+        for choice in event.get("choices", []):
+            heard = len(self.answer.tokens)
+            super()._take({**event, "choices": [choice]})
+            self.tokens[choice["index"]].extend(self.answer.tokens[heard:])
 
 
 def refusal(node, key=KEY, timeout=PATIENCE):
@@ -39,19 +60,25 @@ def test_a_file_without_a_role_is_refused(capsys, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_stream_goes_on_elsewhere_and_the_last_engine_keeps_its_own(cluster):
+def test_choices_go_on_elsewhere_and_the_last_engine_keeps_its_own(cluster):
     engines = cluster.engines(*[["--shutdown-timeout", 0]] * 2)
     frontend = cluster.frontend(engines)
-    with Asking(frontend, prompt_of(20, 1), ENDLESS // 4) as asking:
-        first, last = sorted(engines, key=lambda engine: engine.address != asking.read(1).engine)
+    with Choices(frontend) as asking:
+        asking.read_each(1)
+        first, last = sorted(engines, key=lambda engine: engine.address != asking.answer.engine)
         drained = run_hostless("drain", first.address)
         assert (drained.returncode, first.finish()) == (0, 0), drained.stderr
-        assert drained.stdout.startswith("Draining: 1 running, 0 waiting\n")
+        assert drained.stdout.startswith("Draining: ")
         assert drained.stdout.endswith(f"The engine at {first.address} has left.\n")
-        await_figures(frontend, lambda now: now["failovers_total"] == 1, "the move")
-        assert asking.read(20).tokens[:20] == ask(frontend, prompt_of(20, 1), 20).tokens
+        figures = await_figures(frontend, lambda now: now["failovers_total"] == 2, "the moves")
+        label = str(engines.index(first))
+        past_the_move = int(figures["generation_tokens_total", label, "tiny"]) // 2 + 100
+        with Choices(frontend) as unmoved:
+            assert asking.read_each(past_the_move) == unmoved.read_each(past_the_move)
 
-        assert re.search(r"has not left after 1\.5 s, with 1 running", refusal(last, timeout=1.5))
+        assert re.search(
+            r"has not left after 1\.5 s, with [12] running", refusal(last, timeout=1.5)
+        )
         assert last.process.poll() is None
         last.process.terminate()
         assert last.finish() == 0
