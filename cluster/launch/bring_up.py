@@ -4,16 +4,12 @@ import asyncio
 from collections import defaultdict
 from contextlib import aclosing
 from itertools import cycle
-from typing import Protocol
 
 from ...errors import HostlessError
-from ..doctor.findings import Finding, Verdict
 from ..file.placement import Machine, Placement
 from ..node.caller import Node
 from ..node.messages import (
     Assignment,
-    Check,
-    Checked,
     Confirm,
     Duty,
     Probe,
@@ -23,19 +19,13 @@ from ..node.messages import (
     Start,
     State,
 )
+from .checks import check_machines
 from .cluster import MOST_AT_ONCE, Cluster, listed, together
+from .progress import Progress
 from .record import RecordedMachine
 
-CHECK_SECONDS = 360.0
 PROBE_SECONDS = 600.0
 CONFIRM_SECONDS = 120.0
-
-
-class Progress(Protocol):
-    def say(self, line: str) -> None: ...
-
-    def waiting(self, what: str) -> None:
-        """What the launch waits for, until the next call."""
 
 
 class RoleError(HostlessError):
@@ -60,39 +50,7 @@ class BringUp:
         return sorted(names, key=lambda name: roles[name][1].kind == "frontend")
 
     async def check(self) -> None:
-        """Reports every machine's faults, so that one round mends them all."""
-        unchecked = [machine.name for machine in self._machines]
-
-        async def check_one(node: Node, machine: RecordedMachine) -> Checked:
-            try:
-                request = Check(self._assignments[machine.name])
-                return await node.answer(request, Checked, CHECK_SECONDS)
-            finally:
-                unchecked.remove(machine.name)
-                self._progress.waiting((unchecked and f"the checks of {listed(unchecked)}") or "")
-
-        self._progress.say(f"Checking {listed(unchecked)}")
-        self._progress.waiting(f"the checks of {listed(unchecked)}")
-        faults: list[str] = []
-        found_on: dict[Finding, list[str]] = defaultdict(list)
-        for name, result in (await self._cluster.each(self._machines, check_one)).items():
-            if isinstance(result, HostlessError):
-                faults.append(str(result))
-            else:
-                for finding in result.findings:
-                    found_on[finding].append(name)
-        for finding, names in found_on.items():
-            line = f"{listed(names)}: {finding.detail}; {finding.remedy}."
-            if finding.status is Verdict.FAILURE:
-                faults.append(line)
-            elif finding.status is Verdict.WARNING:
-                self._progress.say(f"Warning on {line}")
-        if len(faults) == 1:
-            raise HostlessError(faults[0])
-        for line in faults:
-            self._progress.say(line)
-        if faults:
-            raise HostlessError(f"{len(faults)} checks failed; mend them, and launch again.")
+        await check_machines(self._cluster, self._assignments, self._progress)
 
     async def start(self, key: str, seconds: float) -> None:
         # Machines wait for each other's roles, so a turn lasts only until the first report.
@@ -179,7 +137,8 @@ class BringUp:
         if probed.error is not None:
             raise RoleError(f"{role} failed a request from {dialler.name}: {probed.error}", role)
         over = f" over {probed.fabric}" if probed.fabric else ""
-        self._progress.say(f"{role} answered a request{over} in {probed.seconds:.2f} s")
+        untried = "was sent no request, since it wants a client's certificate"
+        self._progress.say(f"{role} {f'answered a request{over}' if probed.tokens else untried}")
 
     def _assignment(self, machine: Machine) -> Assignment:
         duties = tuple(

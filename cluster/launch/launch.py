@@ -8,10 +8,11 @@ from ...nic.cluster_key import VARIABLE, ClusterKey
 from ..file.spec import ClusterSpec
 from ..node.messages import LogLines
 from . import interrupts
-from .bring_up import BringUp, Progress, RoleError
+from .bring_up import BringUp, RoleError
 from .cluster import Cluster, listed, make_via
 from .down import take_down
 from .logs import read_logs
+from .progress import Progress
 from .record import Record, RecordedMachine, RecordFile
 from .status import survey
 

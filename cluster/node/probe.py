@@ -1,7 +1,6 @@
-"""A real request through an engine, over its fabric, and a look at a frontend's health."""
+"""A real request through an engine, over its fabric, and one through each frontend."""
 
 import asyncio
-import ssl
 import time
 from collections.abc import Iterator, Sequence
 
@@ -13,13 +12,12 @@ from ...nic.cluster_key import ClusterKey
 from ...nic.fabric_options import FabricOptions
 from ...nic.link import EngineLink
 from ...ringbuf.records import End, Final, Request, Sampling, Token
-from . import health
-from .flags import fabric_options, flag, whole_flag
+from .flags import fabric_options
+from .frontend_probe import probe_frontend
 from .messages import Duty, Probe, Probed
 
 CONNECT_SECONDS = 30.0
 REPLY_SECONDS = 120.0
-HEALTH_SECONDS = 10.0
 MOST_AT_ONCE = 16
 TOKENS = 4  # and as many in the prompt: less than a block, so no cache keeps any
 
@@ -35,7 +33,7 @@ def probe(request: Probe, duties: Sequence[Duty], key: ClusterKey) -> Iterator[P
         yield from asyncio.run(through_all(request.engines[start : start + MOST_AT_ONCE]))
     for name in request.frontends:
         duty = frontends.get(name)
-        yield Probed(name, _complaint_of(duty) if duty else "It is no frontend of this machine.")
+        yield probe_frontend(duty) if duty else Probed(name, "It is no frontend of this machine.")
 
 
 async def _probe_engine(engine: str, key: ClusterKey, options: FabricOptions) -> Probed:
@@ -90,15 +88,3 @@ class _Reply:
 
     def on_final(self, final: Final) -> None:
         self.final.set_result(final)
-
-
-def _complaint_of(frontend: Duty) -> str | None:
-    demand = whole_flag(frontend, "ssl-cert-reqs")
-    if flag(frontend, "ssl-ca-certs") and demand in (None, ssl.CERT_REQUIRED):
-        return None  # only a client with a certificate gets in, so its ready line has to do
-    listener = Address.parse(next(iter(frontend.listens), frontend.address))
-    tls = flag(frontend, "ssl-certfile") is not None
-    deadline = time.monotonic() + HEALTH_SECONDS
-    while (complaint := health.complaint(listener, tls=tls)) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return complaint and f"Its /health does not answer well ({complaint}); see its log."

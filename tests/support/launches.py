@@ -60,9 +60,9 @@ class Launcher:
         self.folder, self.via, self.file = folder, via, folder / "cluster.toml"
         self._client = client
         own = {"XDG_STATE_HOME": f"{folder}/state", "XDG_CONFIG_HOME": f"{folder}/config"}
-        env = own | {"HOSTLESS_CLUSTER_KEY": SECRET} | (env or {})
-        self._options = {"env": env, "launcher": launcher}
-        self._mark = RecordFile(self.file).cluster_name("")
+        self.env = own | {"HOSTLESS_CLUSTER_KEY": SECRET} | (env or {})
+        self._options = {"env": self.env, "launcher": launcher}
+        self.mark = RecordFile(self.file).cluster_name("")
         self.seen = {}  # every process of the cluster so far, with its command line
 
     def __enter__(self):
@@ -92,7 +92,7 @@ class Launcher:
         """Looks at its processes as it goes."""
         line = [*self._options["launcher"], "launch", self.file, "--via", self.via, *words]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen(line, env=os.environ | self._options["env"], **pipes) as process:
+        with subprocess.Popen(line, env=os.environ | self.env, **pipes) as process:
 
             def output():
                 self.processes()
@@ -132,7 +132,7 @@ class Launcher:
     def processes(self):
         """Those that run now: keepers, the calls to them, and their descendants."""
         every = {p.pid: (p, p.info) for p in psutil.process_iter(["ppid", "cmdline"])}
-        ours = [pid for pid, (_, info) in every.items() if self._mark in str(info["cmdline"])]
+        ours = [pid for pid, (_, info) in every.items() if self.mark in str(info["cmdline"])]
         for parent in ours:
             ours += [
                 pid for pid, (_, i) in every.items() if i["ppid"] == parent and pid not in ours
@@ -154,7 +154,8 @@ def check_key_is_hidden(launcher):
 
 def check_nothing_is_left(launcher):
     wait_until(lambda: not launcher.processes(), "the cluster's processes to end", timeout=20)
-    assert [path for path in launcher.folder.rglob("*") if path.is_socket()] == []
+    kept = launcher.folder.rglob(f"clusters/*{launcher.mark}/*/*")
+    assert [path for path in kept if path.is_socket() or path.name == "etcd"] == []
 
 
 def check_up(launcher):

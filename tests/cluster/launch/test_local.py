@@ -6,8 +6,10 @@ import pytest
 
 from hostless.testbed.tiny_models import write_tiny_model
 from support import launches
+from support.certificates import Authority
 from support.launches import Launcher, engine, etcd, frontend, pool, toml
 from support.processes import free_port, wait_until
+from support.terminals import Terminal
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +102,20 @@ def test_no_url_is_printed_unless_a_request_is_answered(local, tiny_model):
     launches.check_nothing_is_left(local)
 
 
+def test_a_frontend_with_tls_and_keys_is_sent_a_request_too(local, tiny_model, tmp_path):
+    cert, key = Authority(tmp_path).issue("server")
+    (tmp_path / "keys").write_text("# the first is used\n\nfrom-the-file-0123456789  # ours\n")
+    tls = frontend(**{"ssl-certfile": cert, "ssl-keyfile": key, "api-key-file": "keys"})
+    keyed = frontend(**{"api-key": "from-the-cluster-file-0123"})
+    local.write(toml(etcd(), tls, keyed, engine(), model=tiny_model))
+    result = local.launch()
+    assert [url.partition(":")[0] for url in result.stdout.split()] == ["https", "http"]
+    assert "frontend-0 answered" in result.stderr
+    assert "frontend-1 answered" in result.stderr
+    kept = [path.read_text() for path in tmp_path.rglob("*.json")]
+    assert "from-the-cluster-file" not in str([kept, local.seen.values()])
+
+
 def test_every_failed_check_is_reported_and_nothing_starts(local, tiny_model):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         ports = [taken.getsockname()[1] for taken in (a, b)]
@@ -111,17 +127,27 @@ def test_every_failed_check_is_reported_and_nothing_starts(local, tiny_model):
     launches.check_nothing_is_left(local)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_launch_is_undone(never_ready, number):
+def test_a_terminal_shows_what_is_awaited_and_ctrl_c_undoes_the_launch(never_ready, monkeypatch):
+    for name, value in never_ready.env.items():
+        monkeypatch.setenv(name, value)
+    with Terminal("launch", never_ready.file) as terminal:
+        terminal.expect("] Waiting for engine-0")
+        assert never_ready.processes()
+        terminal.type("\x03")
+        assert terminal.finish() == 130
+        assert terminal.output.endswith("\r\x1b[K")
+    launches.check_nothing_is_left(never_ready)
+
+
+def test_a_terminated_launch_shows_the_log_of_what_was_starting(never_ready):
     launch = never_ready.start("launch")
     try:
         wait_until(lambda: "engine-0 is ready" in launch.output(), "the engine")
-        wait_until(lambda: never_ready.run("logs", "frontend-0").stdout, "the frontend's log")
         assert never_ready.status()[0] == 1
         assert "is at work on" in never_ready.run("down").stderr
         assert never_ready.processes()
-        launch.process.send_signal(number)
-        launch.process.send_signal(number)  # as `timeout` and `sudo` do
+        launch.process.terminate()
+        launch.process.terminate()  # as `timeout` and `sudo` do
         assert launch.finish() == 130
         assert "The log of frontend-0 on localhost ends:" in launch.output()
         assert "not fully undone" not in launch.output()

@@ -55,7 +55,6 @@ def test_the_doctor_tries_a_gpu_that_an_engine_will_use(tmp_path):
 
 def test_a_probe_says_which_of_its_targets_do_not_answer(monkeypatch):
     monkeypatch.setattr("hostless.cluster.node.probe.CONNECT_SECONDS", 0.1)
-    monkeypatch.setattr("hostless.cluster.node.probe.HEALTH_SECONDS", 0)
     request = Probe((str(local_address()),), ("frontend-0",))
     engine, server = probe(request, [frontend()], KEY)
     assert "has not answered in 0.1 s" in engine.error
