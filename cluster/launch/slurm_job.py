@@ -15,8 +15,8 @@ LINGER_SECONDS = 30
 CPU_OPTIONS = {"exclusive", "oversubscribe", "cpus-per-task", "cpus-per-gpu", "mincpus"}
 MEMORY_OPTIONS = {"mem", "mem-per-cpu", "mem-per-gpu"}
 GPU_COUNTS = {"gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"}
-# A site's defaults may bind a task to one core, or set up MPI for it.
-STEP_OPTIONS = ("--overlap", "--cpu-bind=none", "--mpi=none", "--chdir=/", "--export=ALL")
+# They undo what a site may have made the default.
+STEP_OPTIONS = ("--overlap", "--mpi=none", "--chdir=/", "--export=ALL")
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def script(keeper: list[str], parts: list[Component], name: str, log: Path) -> s
 def keeper_step(keeper: list[str], name: str, *where: str) -> list[str]:
     """One keeper on each node. Each outlives the others, and their nodes."""
     lasting = ["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
-    options = [f"--job-name={name}", *where, "--ntasks-per-node=1", *STEP_OPTIONS, *lasting]
-    return ["srun", *options, *keeper]
+    tasks = ["--ntasks-per-node=1", "--cpu-bind=none"]
+    return ["srun", f"--job-name={name}", *where, *tasks, *STEP_OPTIONS, *lasting, *keeper]
 
 
 def het_group(index: int, parts: int) -> list[str]:

@@ -9,16 +9,19 @@ from pathlib import Path
 
 import psutil
 
-from support.namespaces import Network, need_program
+from support.namespaces import IS_ROOT, Network, need_program
 from support.processes import PATIENCE, wait_until
 
 PACKAGES = "munge slurm-client slurmctld slurmd"
 # No host has these names, so only their NodeAddr reaches them. Slurm believes in n2's GPUs.
 NODES = {"n1": "", "n2": "Gres=gpu:2"}
+# A namespace's root may not set its groups, which Slurm does only when it is root.
+AS_USER = [] if IS_ROOT else ["unshare", f"--map-user={os.getuid()}", f"--map-group={os.getgid()}"]
 SETTINGS = """\
 ClusterName=test
 SlurmctldHost=login({login})
-SlurmUser=root
+SlurmUser={user}
+SlurmdUser={user}
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
@@ -42,16 +45,17 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=2:00:00
 
 
 class Slurm:
-    """Its commands run on `login`, with `env`."""
+    """Its commands run on `login`, after `prefix` and with `env`."""
 
     def __init__(self, network, folder):
         self.login = network.add("login")
         self.nodes = {name: network.add(f"host-{name}") for name in NODES}
         self.env = {"SLURM_CONF": str(folder / "slurm.conf")}
+        self.prefix = [*self.login.prefix, *AS_USER]
         self._folder = folder
 
     def run(self, *words, **options):
-        return self.login.must_run(*words, env=os.environ | self.env, **options).strip()
+        return self.login.must_run(*AS_USER, *words, env=os.environ | self.env, **options).strip()
 
     def jobs(self):
         """The ids of those that wait or run."""
@@ -93,7 +97,7 @@ class Slurm:
             f"CPUs=4 RealMemory=8000 {NODES[name]}\n"
             for name, host in self.nodes.items()
         ]
-        settings = SETTINGS.format(login=self.login.address, folder=folder)
+        settings = SETTINGS.format(login=self.login.address, folder=folder, user=os.getuid())
         (folder / "slurm.conf").write_text("".join(nodes) + settings)
         (folder / "gres.conf").write_text("NodeName=n2 Name=gpu File=/dev/zero,/dev/full\n")
         (folder / "munge.key").touch(0o600)
@@ -115,7 +119,7 @@ class Slurm:
     def _daemon(self, stack, host, name, *words):
         with (self._folder / "daemons.log").open("a") as log:
             process = subprocess.Popen(
-                [*host.prefix, need_program(name, PACKAGES), *words],
+                [*host.prefix, *AS_USER, need_program(name, PACKAGES), *words],
                 env=os.environ | self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -33,7 +33,7 @@ def slurm(shared_slurm):
 def launcher_for(slurm, tmp_path):
     @contextmanager
     def launcher_for(text, command=HOSTLESS, **env):
-        options = {"env": slurm.env | env, "launcher": [*slurm.login.prefix, *command]}
+        options = {"env": slurm.env | env, "launcher": [*slurm.prefix, *command]}
         with Launcher(
             tmp_path / "it's 100%j", "slurm", client=slurm.login.as_client, **options
         ) as launcher:

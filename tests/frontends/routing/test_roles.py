@@ -82,3 +82,14 @@ def test_a_prefill_engine_that_has_gone_is_not_followed():
     route = fleet.route(LONG, [0, 1], settle=False)
     fleet.nodes.reset(0, None)
     assert fleet.router.following(route, ended=False) == KvSource(102, 10)
+
+
+def test_a_decision_sees_what_has_changed_since_the_last():
+    fleet, names, usable = Fleet("both", "both", "both"), chain(("a", 4)), [0, 1]
+    fleet.store(0, names)
+    assert fleet.route(names, usable).engine == 0
+    fleet.start(0, "prefill")
+    fleet.store(0, names)
+    assert fleet.route(names, usable).engine == 1
+    usable[1] = 2
+    assert fleet.route(names, usable).engine == 2
