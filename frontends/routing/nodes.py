@@ -132,7 +132,8 @@ class Nodes:
             node.backlog.observe(load.queued_tokens, requests, status.finished_requests)
             self.count_backlog(index)
         size = node.offer.block_bytes
-        computing = BLOCK_TOKENS * self.attention_parity * self._last_work_seconds
+        fastest = min(float(self._measured_work_seconds.min()), self._last_work_seconds)
+        computing = BLOCK_TOKENS * self.attention_parity * fastest
         self.block_seconds[index] = size * node.transfers.seconds_per_byte(now, computing / size)
 
     def note_fetch(self, index: int, blocks: int | None, seconds: float, now: float) -> None:

@@ -91,8 +91,9 @@ def test_a_slow_copy_is_avoided_until_its_measurement_is_stale(pair):
 @pytest.mark.parametrize("holder", ["both", "pool"])
 def test_a_copy_is_tried_before_it_is_measured_however_fast_the_engine(holder):
     fleet, names = Fleet("both", holder), chain(("document", 1000))
-    for index in (0, 1):
-        fleet.show(index, token_ms=0.02)
+    fleet.show(0, token_ms=0.02)
+    fleet.show(1, token_ms=5)  # as a first, small step measures
+    fleet.show(0, token_ms=0.02)
     fleet.store(1, names)
     assert fleet.route(names, usable=[0]).source.blocks == 1000
 
