@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("latency goal").add_argument
     for flag, default, meaning in (
         ("--goal-ttft", 5.0, "to a request's first token"),
-        ("--goal-tpot", 0.1, "for each of its other tokens, on average"),
+        ("--goal-tpot", 0.2, "for each of its other tokens, on average"),
     ):
         text = f"{meaning} (default: %(default)g)"
         add(flag, type=arguments.seconds(1e-6), default=default, metavar="SECONDS", help=text)

@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add("trace", metavar="TRACE", help="a Mooncake or Azure trace")
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub id or a folder")
     add("--profile", metavar="FILE", help="of one thread; measured first if it is not there")
-    add("--num-prompts", type=int, default=100, metavar="N", help="from the trace's start")
+    add("--num-prompts", type=int, default=90, metavar="N", help="from the trace's start")
     add("--trace-speed", type=float, default=1.0, metavar="X", help="of arrivals")
     add("--trace-shrink", type=int, default=16, choices=[2**n for n in range(6)], help="lengths")
     args = parser.parse_args()

@@ -36,7 +36,7 @@ def fit(samples: Sequence[Sample]) -> tuple[StepCosts, float]:
         fits.append((round(error, 9), free_tokens, costs))
     error, free_tokens, costs = min(fits)
     rounded = {term: float(f"{cost:.4g}") for term, cost in zip(_TERMS, costs, strict=True)}
-    return StepCosts(free_tokens=free_tokens, **rounded), error
+    return StepCosts(free_tokens=float(free_tokens), **rounded), error
 
 
 def _least_squares(shares: Any) -> tuple[float, list[float]]:

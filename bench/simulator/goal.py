@@ -81,14 +81,15 @@ def search(
         if not LEAST_REQUESTS_PER_SECOND <= tried <= MOST_REQUESTS_PER_SECOND:
             break
         on_run(tried)
-        run = simulate(layout, workload, tried / rate, _once_lost(goal, workload), on_end)
+        gives_up = _once_lost(goal, workload) if tried > rate else lambda _: False
+        run = simulate(layout, workload, tried / rate, gives_up, on_end)
         trials.append(_judge(run, workload, goal, tried))
     highest = max((trial.requests_per_s for trial in trials if trial.met), default=None)
     return Search(goal, highest, sorted(trials, key=lambda trial: trial.requests_per_s))
 
 
 def _once_lost(goal: Goal, workload: Workload) -> Callable[[Outcome], bool]:
-    """A near miss is run to its end, so that its share is known."""
+    """It spares an overloaded run its backlog. A near miss is run to its end, for its share."""
     left = 2 * goal.misses_allowed(len(workload.requests))
 
     def gives_up(outcome: Outcome) -> bool:

@@ -1,7 +1,6 @@
 """A simulation's result as a picture. It needs the `plots` extra."""
 
 from pathlib import Path
-from textwrap import fill
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -46,7 +45,7 @@ def _draw_latency(axes: Axes, run: Run) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     if axes.lines:
-        axes.legend(loc="lower right")
+        _add_legend(axes)
 
 
 def _draw_reuse(axes: Axes, figures: Figures) -> None:
@@ -56,9 +55,9 @@ def _draw_reuse(axes: Axes, figures: Figures) -> None:
         below += tokens / whole
     axes.bar("One unlimited cache", reuse.unlimited_cache / whole, color="silver")
     axes.set(title="Simulated cache hits", ylabel="share of input tokens")
-    axes.set_ylim(0, max(1.3 * reuse.unlimited_cache / whole, 0.01))
+    axes.set_ylim(0, max(1.1 * reuse.unlimited_cache / whole, 0.01))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper center", ncols=3)
+    _add_legend(axes)
 
 
 def _draw_search(axes: Axes, search: Search) -> None:
@@ -72,9 +71,13 @@ def _draw_search(axes: Axes, search: Search) -> None:
         axes.axvline(search.highest_requests_per_s, color="green", linestyle=":")
     axes.set_xscale("log", base=2)
     axes.set(xlabel="requests/s", ylabel="share within the goal")
-    axes.set_title(f"{fill(verdict(search), 60)}\n{fill(describe_goal(search.goal), 60)}", size=9)
+    axes.set_title(f"{verdict(search)}\n{describe_goal(search.goal)}", size=8)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda rate, _: f"{rate:.3g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
-    axes.legend(loc="center left")
+    _add_legend(axes)
+
+
+def _add_legend(axes: Axes) -> None:
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3, fontsize=8)

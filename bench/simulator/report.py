@@ -62,6 +62,8 @@ def format_report(report: Report) -> str:
         sections += [_throughput(figures), _latency(figures), _reuse(figures)]
     if report.search:
         sections += [_trials(report.search), verdict(report.search)]
+        if report.search.highest_requests_per_s is None:
+            sections[-1] += "\nAt any rate, requests with one timestamp come together."
     return "\n\n".join(sections)
 
 
