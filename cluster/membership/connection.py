@@ -134,6 +134,6 @@ def _reason(error: BaseException) -> str:
         with suppress(ValueError, LookupError, TypeError):
             text = str(json.loads(text)["message"])
         return f"it says '{HostlessError(text.strip()[:LONGEST_REASON]).one_line()}'"
-    if isinstance(error, requests.JSONDecodeError | requests.TooManyRedirects):
-        return "what answers there is not etcd 3.4 or later"
-    return NO_ANSWER  # a reply that broke off, or a stream with an error in place of its result
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return NO_ANSWER
+    return "what answers there is not etcd 3.4 or later"

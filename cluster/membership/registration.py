@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from etcd3gw.client import Etcd3Client
+from etcd3gw.exceptions import ConnectionFailedError
 from etcd3gw.lease import Lease
 
 from ...frontends.membership import Node
@@ -69,7 +70,7 @@ class Registration:
                     self._connection.call(partial(_revoke, self._lease))
 
     def _renew(self, client: Etcd3Client) -> None:
-        if self._lease is None or Lease(self._lease, client).refresh() <= 0:
+        if self._lease is None or not _prolong(self._lease, client):
             self._lease = client.lease(self._lease_seconds).id
         node = self._node = self._node or self._describe(Address(client.host, client.port))
         key, value = self._entries.write(node)
@@ -87,7 +88,15 @@ class Registration:
             log.warning("Another node registers as %s; give each its own --advertise", node.address)
 
 
+def _prolong(lease: int, client: Etcd3Client) -> bool:
+    """False for one that has ended."""
+    try:
+        return Lease(lease, client).refresh() > 0
+    except KeyError as error:  # the answer is a stream, which holds an error in place of its result
+        raise ConnectionFailedError from error
+
+
 def _revoke(lease: int, client: Etcd3Client) -> None:
     """Unlike a deletion, it leaves alone the entry of a successor at the same address."""
-    if Lease(lease, client).refresh() > 0:
+    if _prolong(lease, client):
         Lease(lease, client).revoke()

@@ -68,7 +68,7 @@ class _Watcher:
         self.stopped = threading.Event()
         meanwhile = "Serving goes on with the nodes that are known."
         self._connection = Connection(location, credentials, meanwhile)
-        self._entries = entries
+        self._location, self._entries = location, entries
         first = location.prefix.encode()
         beyond = first[:-1] + bytes([first[-1] + 1])
         self._range = {"key": _text(first), "range_end": _text(beyond)}
@@ -81,7 +81,10 @@ class _Watcher:
                 next_try = time.monotonic() + RETRY_SECONDS
                 with suppress(OutageError):
                     revision, entries = self._connection.call(self._list)
-                    if (nodes := self._nodes(entries)) != published:
+                    nodes = self._nodes(entries)
+                    if published is None:
+                        log.info("Nodes in etcd at %s so far: %d", self._location, len(nodes))
+                    if nodes != published:
                         publish(published := nodes)
                     if self._changes_after(revision):
                         next_try = time.monotonic() + BURST_SECONDS

@@ -9,6 +9,8 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
+import psutil
+
 from hostless.nic.child_process import ChildProcess
 from support.namespaces import need_program
 from support.processes import PATIENCE, free_port, wait_until
@@ -26,12 +28,14 @@ def _encoded(data):
 class Etcd:
     """`with Etcd() as etcd: etcd.url`. Its elections are quick, so a lease may be 1 s."""
 
-    def __init__(self, host=None, flags=()):
-        """`flags` are added to etcd's, and override them."""
+    def __init__(self, host=None, flags=(), tls=None):
+        """`flags` are added to etcd's. `tls` is a client's context, where they ask for one."""
         self._program, self._host, self._flags = need_etcd(), host, flags
         self.address = host.address if host else "127.0.0.1"
         self.port = 2379 if host else free_port()
-        self.url = f"http://{self.address}:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://{self.address}:{self.port}"
+        handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
+        self._opener = urllib.request.build_opener(*handlers)
         self._folder = tempfile.TemporaryDirectory(prefix="etcd-")
         self._data, self._log = Path(self._folder.name, "data"), Path(self._folder.name, "log")
         self._child = None
@@ -60,6 +64,10 @@ class Etcd:
             self._child.end(0)
             self._child = None
 
+    @property
+    def process(self):
+        return psutil.Process(self._child.popen.pid)
+
     def wipe(self):
         """For one that has been killed."""
         shutil.rmtree(self._data)
@@ -69,8 +77,7 @@ class Etcd:
         url = f"{self.url}/v3/{path}"
         if self._host:
             return json.loads(self._host.fetch(url, body))
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(url, json.dumps(body).encode(), timeout=PATIENCE) as response:
+        with self._opener.open(url, json.dumps(body).encode(), timeout=PATIENCE) as response:
             return json.load(response)
 
     def entries(self):
@@ -90,7 +97,7 @@ class Etcd:
     def _is_ready(self):
         assert self._child.popen.poll() is None, self._log.read_text()
         try:
-            return self.call("kv/range", key=_encoded("ready"))
+            return self.call("maintenance/status").get("leader")
         except (OSError, AssertionError):
             return False
 

@@ -15,6 +15,7 @@ import tempfile
 import threading
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 from urllib.parse import urlsplit
 
 import pytest
@@ -122,6 +123,19 @@ class Host(_Namespace):
             text = response.read().decode()
             assert response.status == 200, text
             return text
+
+    @contextmanager
+    def as_client(self):
+        """Meanwhile this process's `http.client` and `urllib` connect from this host."""
+
+        def connect(address, *_):
+            return self.connect(*address)
+
+        with (
+            mock.patch("socket.create_connection", connect),
+            mock.patch.dict(os.environ, no_proxy="*"),
+        ):
+            yield
 
 
 class Network:
