@@ -18,6 +18,7 @@ _REMEDIES = [
     ("Cannot|Duplicate", r"^\s*\[+\s*(engine|frontend|pool)\b", "start each with [[{1}]]"),
     ("Cannot|Duplicate", r"^\s*\[", "this table is given twice, so join the two"),
     ("Cannot|Duplicate", "", "this key is given twice, so remove one"),
+    ("", r"^\s*```", "remove the fences of ``` that were copied with it"),
     ("", r"^\s*(//|;)", "start a comment with #"),
     ("", r"=\s*(True|False|TRUE|FALSE|yes|no|on|off)\s*(#|$)", "write true or false"),
     ("", r"""=\s*(\[\s*)?\d*[^\d\s"'\[\]{,]""", 'put text in quotes, as in memory = "64GiB"'),

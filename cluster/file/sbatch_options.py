@@ -33,7 +33,8 @@ _OWNED |= dict.fromkeys(_ALSO_OWNED.split(), "remove it")
 
 
 def read_sbatch_options(table: Table) -> dict[str, str]:
-    known, options = _KNOWN.split(), {}
+    known = _KNOWN.split()
+    options: dict[str, str] = {}
     for key, value in table.values.items():
         near = None if key in known else nearest(key.lstrip("-"), known, 0.75)
         if remedy := _remedy_if_owned(key):

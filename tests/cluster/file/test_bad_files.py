@@ -165,6 +165,7 @@ NOT_TOML = [
     ("model = “m” #!", "straight quotes"),
     ('model\xa0= "m" #!', "invisible character"),
     ("model: m #!", "key = value"),
+    ("```toml #!|" + E + "```", "remove the fences"),
     (M + "// note #!", "comment with #"),
     (E + "enable-prefix-caching = False #!", "write true or false"),
     (E + "port = 1|port = 2 #!", "given twice"),
@@ -275,6 +276,7 @@ ANY_LINE = st.builds(
 ANY_TABLE = st.sampled_from(["[[engine]]", "[[frontend]]", "[etcd]", "[slurm]", "[machine.a]"])
 
 
+@pytest.mark.slow
 @settings(
     max_examples=100,
     derandomize=True,
