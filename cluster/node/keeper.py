@@ -68,6 +68,8 @@ class Keeper:
         if self.phase is not Phase.STOPPING:
             log.info("%s, so all roles stop", why)
             self.phase, self.abandoned = Phase.STOPPING, abandoned
+            for role in self._roles:  # Slurm signals them all at once, whatever our order
+                role.restart_no_more()
             self._on_change()
 
     def report(self) -> Report:

@@ -41,11 +41,14 @@ class Role:
         self._enter(State.STARTING)
         self._keeping = asyncio.create_task(self._keep())
 
-    async def stop(self) -> bool:
-        """Whether it went without being killed."""
+    def restart_no_more(self) -> None:
         if self._keeping:
             self._keeping.cancel()
         self._keeping = None
+
+    async def stop(self) -> bool:
+        """Whether it went without being killed."""
+        self.restart_no_more()
         in_time = True
         if self._process:
             in_time = await self._process.stop(self._recipe.stop_seconds)

@@ -157,6 +157,21 @@ def test_a_jobs_keeper_waits_checks_in_its_own_environment_and_stops_on_sigterm(
     assert not machine.remains()
 
 
+@pytest.mark.slow
+def test_a_role_that_dies_during_a_stop_is_not_restarted(machine, tmp_path):
+    duty, env = stand_in_etcd(tmp_path, "")
+    report = machine.start(duty, pool(), env=env)
+    etcd, slow_pool = (psutil.Process(role.pid) for role in report.roles)
+    with open(f"/proc/{slow_pool.pid}/fd/1", "w"):  # the keeper waits for the end of this output
+        os.kill(report.pid, signal.SIGTERM)
+        wait_until(lambda: gone(slow_pool))
+        etcd.terminate()
+        wait_until(lambda: not etcd.is_running())
+        machine.ask(Status())  # so that it has noticed
+    machine.await_no_process()
+    assert not any("restarting" in line for line in machine.log("keeper"))
+
+
 def test_a_stuck_keeper_is_named_and_then_killed(machine, folder, tmp_path, monkeypatch):
     report = start_quickly(machine, tmp_path)
     keeper, role = psutil.Process(report.pid), psutil.Process(report.roles[0].pid)
