@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._native import ffi, lib
+from ...frontends.routing.cluster import MOST_LOOKS_PER_SECOND
 from ...frontends.routing.router import Router
 from ...kvfabric.watcher import HURRIED_SECONDS
 from ...nic.kv_offer import KvOffer, Role
@@ -27,7 +28,7 @@ class Frontend:
         self.pulling: list[list[Callable[[int, bytes, int], bool]]] = [[] for _ in layout.engines]
         self._layout = layout
         self._offers: list[KvOffer] = []
-        self._looked_at = -HURRIED_SECONDS
+        self._next_look = 0.0
         for number, engine in enumerate(layout.engines):
             shape = engine.capacity.slot(layout.profile.vocab_size)
             self.dispatchers.append(Dispatcher(WorldChannel(world, number, shape), NAMER))
@@ -62,9 +63,9 @@ class Frontend:
     def look(self) -> None:
         """Before a decision. Watchers look far more often, but only the last look counts."""
         now, nodes = self.world.now, self.router.nodes
-        if now < self._looked_at + HURRIED_SECONDS:
+        if now < self._next_look:
             return
-        self._looked_at = now
+        self._next_look = now + max(len(self._offers) / MOST_LOOKS_PER_SECOND, HURRIED_SECONDS)
         for number, offer in enumerate(self._offers):
             look = self.world.look(number)
             if look.is_snapshot:

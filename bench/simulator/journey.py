@@ -110,7 +110,7 @@ class Journey:
         """Returns its cancel. With no model, only the names of a prompt's blocks matter."""
         route, dispatcher = self._route, self._frontend.dispatchers[engine]
         request = Request(
-            prompt=[0] * route.tokens,
+            prompt=bytes(route.tokens),
             max_tokens=max_tokens,
             sampling=Sampling(seed=0),
             source=source,

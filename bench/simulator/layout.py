@@ -70,7 +70,8 @@ def engine_groups(spec: ClusterSpec) -> list[Group]:
 def engine_options(group: Group) -> EngineOptions:
     names = {field.name for field in fields(EngineOptions)}
     settings = {name: value for name, value in group.settings.items() if name in names}
-    return EngineOptions(**settings | {"model": group.model})
+    settings["model"] = group.model
+    return EngineOptions(**settings)
 
 
 def lay_out(spec: ClusterSpec, profile: Profile) -> Layout:

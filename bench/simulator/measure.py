@@ -80,7 +80,7 @@ async def measure(
     return Profile(
         model=options.model,
         device="cuda" if on_gpu else "cpu",
-        measured_on=f"{engine.device} of {platform.node()}, {time.strftime('%Y-%m-%d')}",
+        measured_on=f"{platform.node()}, {engine.device}, {time.strftime('%Y-%m-%d')}",
         sources={
             "step_seconds": f"Measured: fitted to {len(samples)} timings of prompts of up to "
             f"{longest} tokens and batches of up to {streams} decodes, with an error of "

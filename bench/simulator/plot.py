@@ -69,7 +69,8 @@ def _draw_search(axes: Axes, search: Search) -> None:
     axes.axhline(search.goal.share, color="gray", linestyle="--", label="the goal")
     if search.highest_requests_per_s:
         axes.axvline(search.highest_requests_per_s, color="green", linestyle=":")
-    axes.set_xscale("log", base=2)
+    if search.trials[-1].requests_per_s > 8 * search.trials[0].requests_per_s:
+        axes.set_xscale("log", base=2)
     axes.set(xlabel="requests/s", ylabel="share within the goal")
     axes.set_title(f"{verdict(search)}\n{describe_goal(search.goal)}", size=8)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda rate, _: f"{rate:.3g}"))

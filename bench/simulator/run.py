@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from ...errors import HostlessError
 from .frontend import Frontend
 from .journey import Journey, Outcome
 from .layout import Layout
@@ -16,6 +17,7 @@ from .world import World
 
 TOO_LONG = "longer than any engine's context or KV cache"
 QUEUE_FULL = "the queue was full"
+LONGEST_SECONDS = 100 * 365 * 86400
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ def simulate(
     on_end: Callable[[], object] = lambda: None,
 ) -> Run:
     """Requests come `speed` times as fast. Both functions hear of each that is over."""
+    if workload.requests[-1].seconds / speed > LONGEST_SECONDS:
+        raise HostlessError("The trace lasts over a century; check its timestamps and their unit.")
     with closing(World(layout)) as world:
         frontend = Frontend(layout, world)
         traffic = _Traffic(frontend, workload, layout.most_queued, gives_up, on_end)

@@ -64,6 +64,7 @@ class Timings:
         self._context = context_tokens(self._limits)
         self._random = random.Random(0)
         self._samples: list[Sample] = []
+        self._submitted = 0
         if self._context < LEAST_CONTEXT:
             raise HostlessError(
                 f"A context of {self._context} tokens is too short to measure; "
@@ -96,7 +97,7 @@ class Timings:
 
     async def _prefill(self, prompt: list[int]) -> float:
         steps, began = await self._steps_once_idle(), time.perf_counter()
-        stream = _Stream(self._link, prompt, 1)
+        stream = self._submit(prompt, 1)
         await stream.reach(1)
         seconds, tokens = stream.times[0] - began, len(prompt)
         steps = await self._steps_once_idle() - steps
@@ -106,7 +107,7 @@ class Timings:
     async def _decode(self, prompts: Sequence[list[int]]) -> float:
         """Times the steps in which all of them decode, and returns the seconds of one."""
         await self._steps_once_idle()
-        streams = [_Stream(self._link, prompt, MOST_STEPS) for prompt in prompts]
+        streams = [self._submit(prompt, MOST_STEPS) for prompt in prompts]
         oldest, youngest = streams[0], streams[-1]
         await youngest.reach(FIRST_STEPS)
         times, steps = youngest.times, 0
@@ -124,9 +125,14 @@ class Timings:
         self._samples.append(Sample(seconds, steps, rows, rows, steps * positions))
         return seconds / steps
 
+    def _submit(self, prompt: list[int], max_tokens: int) -> _Stream:
+        self._submitted += 1
+        return _Stream(self._link, prompt, max_tokens)
+
     async def _steps_once_idle(self) -> int:
+        """A GPU's status page may be an old one, so it must count every request."""
         async with asyncio.timeout(PATIENCE_SECONDS):
-            while not (status := self._link.status()) or status.running + status.waiting:
+            while not (status := self._link.status()) or status.finished_requests < self._submitted:
                 if problem := self._link.problem():
                     raise HostlessError(f"The engine failed while it was measured. {problem}")
                 await asyncio.sleep(0.001)

@@ -102,6 +102,13 @@ def test_the_shipped_profile_needs_no_model(simulate):
         ("profile.json", '{"format": 2}', "--json", "has format 2, and this release reads 1"),
         ("unused", "", "--profile=h100", r"no profile 'h100'.*\(h100-llama-3-8b\)"),
         ("unused", "", "--profile=nowhere/new.json", "no folder"),
+        (
+            "trace.jsonl",
+            "TIMESTAMP,ContextTokens,GeneratedTokens\n1023-01-01 00:00:00,5,5\n"
+            "2023-01-01 00:00:00,5,5\n",
+            "--json",
+            "over a century",
+        ),
         ("unused", "", "--plot=out.doc", "no known format"),
         (
             "cluster.toml",
