@@ -2,7 +2,6 @@
 
 import argparse
 
-from ..errors import HostlessError
 from ..frontends.routing.policies import POLICIES
 from ..nic.address import Address
 from . import arguments
@@ -44,11 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_frontend_flags(parser)
     arguments.add_fabric_flags(parser)
     arguments.add_common_flags(parser)
+    parser.set_defaults(refuse=parser.error)
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.engine and args.etcd is None:
-        raise HostlessError("A frontend needs engines; give --engine HOST:PORT, or --etcd URL.")
+        args.refuse("a frontend needs engines: give --engine HOST:PORT, or --etcd URL")
     from ..frontends.listening import bind
     from ..nic.cluster_key import ClusterKey
     from .server_settings import server_settings, tls_files

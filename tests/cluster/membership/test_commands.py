@@ -66,15 +66,15 @@ def test_a_silent_etcd_does_not_hold_up_a_stop(etcd):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("words", "status", "message"),
     [
-        (["frontend"], "--engine HOST:PORT, or --etcd"),
-        (["pool", "--listen=0", "--memory=1MiB", "--advertise=a"], "give --etcd too"),
+        (["frontend"], 2, "--engine HOST:PORT, or --etcd"),
+        (["pool", "--listen=0", "--memory=1MiB", "--advertise=a"], 1, "give --etcd too"),
     ],
 )
-def test_a_flag_that_lacks_its_partner_is_refused(words, message):
+def test_a_flag_that_lacks_its_partner_is_refused(words, status, message):
     result = run_hostless(*words)
-    assert result.returncode == 1
+    assert result.returncode == status
     assert message in result.stderr
 
 
