@@ -135,6 +135,13 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         help="reuse the KV of prompts that start alike (default: on)",
     )
     add(
+        "--speculate",
+        choices=["auto", "off"],
+        default="auto",
+        help="auto guesses the next tokens from a request's own text, while that pays, and checks "
+        "them in the same step (default: auto)",
+    )
+    add(
         "--load-format",
         choices=LOAD_FORMATS,
         default="auto",

@@ -29,6 +29,7 @@ class EngineOptions:
     max_num_batched_tokens: int | None = None
     kv_cache_tokens: int | None = None
     enable_prefix_caching: bool = True
+    speculate: str = "auto"
     max_frontends: int = DEFAULT_FRONTENDS
     frontend_timeout: float = 10.0
     role: Literal["both", "prefill", "decode"] | None = None  # None: it has no peers
