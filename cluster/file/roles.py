@@ -10,6 +10,9 @@ from .processes import Process, event_socket
 from .rules import name_in_api
 from .spec import Kind
 
+# The most that `launch --timeout` can be: that alone bounds a frontend's wait for a download.
+CONNECT_SECONDS = 10**6
+
 
 @dataclass(frozen=True, kw_only=True)
 class Role:
@@ -50,6 +53,8 @@ def role_of(process: Process, etcd: str, slots: int) -> Role:
         listens.append(Address(LOOPBACK, process.ports["peer-port"]))
     elif group.kind == "frontend":
         arguments = ["frontend", f"--host={listen.host}", f"--port={listen.port}", *shared]
+        if "connect-timeout" not in flags:
+            arguments.append(f"--connect-timeout={CONNECT_SECONDS}")
         url = f"{'https' if 'ssl-certfile' in flags else 'http'}://{address}"
     else:
         advertised = [] if listen == address else [f"--advertise={address}"]

@@ -88,14 +88,17 @@ class BringUp:
         fronts = [machine for machine in self._machines if machine.named("frontend")]
         diallers = cycle(fronts)
         engines: dict[str, dict[str, str]] = defaultdict(dict)
+        pools: dict[str, dict[str, str]] = defaultdict(dict)
         for machine, role in roles.values():
-            if role.kind == "engine":
-                engines[next(diallers, machine).name][role.address] = role.name
+            if role.kind in ("engine", "pool"):
+                nodes = engines if role.kind == "engine" else pools
+                nodes[next(diallers, machine).name][role.address] = role.name
 
         async def probe_from(node: Node, machine: RecordedMachine) -> None:
             frontends = machine.named("frontend")
-            untried = engines[machine.name] | {name: name for name in frontends}
-            request = Probe(tuple(engines[machine.name]), tuple(frontends))
+            its_engines, its_pools = engines[machine.name], pools[machine.name]
+            untried = its_engines | its_pools | {name: name for name in frontends}
+            request = Probe(tuple(its_engines), tuple(frontends), tuple(its_pools))
             async with aclosing(node.ask(request, None)) as replies:
                 async for reply in replies:
                     if isinstance(reply, Probed):
@@ -104,7 +107,7 @@ class BringUp:
                 raise HostlessError(f"{machine.name} left out {listed(untried.values())}.")
 
         self._progress.waiting("a request through each engine and frontend")
-        used = [machine for machine in self._machines if machine in fronts or engines[machine.name]]
+        used = [m for m in self._machines if m in fronts or engines[m.name] or pools[m.name]]
         try:
             async with asyncio.timeout(PROBE_SECONDS):
                 _raise_first(await self._cluster.each(used, probe_from))
@@ -134,8 +137,12 @@ class BringUp:
         self._progress.waiting(listed(self.starting()))
 
     def _judge(self, role: str, dialler: RecordedMachine, probed: Probed) -> None:
+        is_pool = self._record.roles()[role][1].kind == "pool"
         if probed.error is not None:
-            raise RoleError(f"{role} failed a request from {dialler.name}: {probed.error}", role)
+            trial = "a check" if is_pool or probed.tokens else "a request"
+            raise RoleError(f"{role} failed {trial} from {dialler.name}: {probed.error}", role)
+        if is_pool:
+            return
         over = f" over {probed.fabric}" if probed.fabric else ""
         untried = "was sent no request, since it wants a client's certificate"
         self._progress.say(f"{role} {f'answered a request{over}' if probed.tokens else untried}")

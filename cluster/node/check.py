@@ -5,13 +5,14 @@ import os
 import shutil
 import socket
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from ...errors import HostlessError
 from ...nic.address import Address
 from ..doctor.checkup import examine
 from ..doctor.findings import Finding, Verdict
-from .flags import fabric_options, flag
+from .flags import etcd_location, fabric_options, flag
 from .messages import Duty
 from .recipes import ETCD
 from .survey import BY_BUS, VISIBLE, survey
@@ -22,6 +23,7 @@ def check(duties: Sequence[Duty]) -> list[Finding]:
     findings = [_check_listener(duty, text) for duty in duties for text in duty.listens]
     if any(duty.kind == "etcd" for duty in duties):
         findings.append(_check_etcd())
+    findings += _check_etcd_names(duties)
     missing = list(_check_gpus(duties))
     return list(dict.fromkeys([*findings, *missing, *_doctor(duties, gpus=not missing)]))
 
@@ -52,6 +54,19 @@ def _check_etcd() -> Finding:
         return Finding("etcd", Verdict.OK, path)
     remedy = "install it (`apt install etcd-server`), or give `etcd` the URL of one that runs"
     return Finding("etcd", Verdict.FAILURE, "There is no `etcd` on the PATH", remedy)
+
+
+def _check_etcd_names(duties: Sequence[Duty]) -> list[Finding]:
+    """A name that only ssh knows would leave the roles waiting until the launch's time is up."""
+    location = etcd_location(duties)
+    if location is None:
+        return []
+    for endpoint in location.endpoints:
+        with suppress(HostlessError):
+            endpoint.address.resolve()
+            return []
+    remedy = "give its machine an `address` under [machine.NAME], or correct `etcd`"
+    return [Finding("etcd", Verdict.FAILURE, f"The host of etcd at {location} is unknown", remedy)]
 
 
 def _check_listener(duty: Duty, text: str) -> Finding:

@@ -1,8 +1,10 @@
 """What a role's arguments say. The cluster file's reader has checked them, as --flag=value."""
 
+from collections.abc import Iterable
 from itertools import takewhile
 
 from ...nic.fabric_options import FabricOptions
+from ..membership.location import EtcdLocation
 from .messages import Duty
 
 
@@ -25,3 +27,8 @@ def fabric_options(duty: Duty) -> FabricOptions:
         gid_index=whole_flag(duty, "gid-index"),
         rdma_traffic_class=whole_flag(duty, "rdma-traffic-class") or 0,
     )
+
+
+def etcd_location(duties: Iterable[Duty]) -> EtcdLocation | None:
+    """All of a cluster's roles have the same."""
+    return next((EtcdLocation.parse(url) for duty in duties if (url := flag(duty, "etcd"))), None)

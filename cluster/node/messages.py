@@ -73,6 +73,7 @@ class Probe(Message, frozen=True):
 
     engines: tuple[str, ...] = ()
     frontends: tuple[str, ...] = ()  # names of roles on that machine
+    pools: tuple[str, ...] = ()  # like engines, they must be registered in etcd
 
 
 class Drain(Message, frozen=True):

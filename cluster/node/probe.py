@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from ...errors import HostlessError
 from ...frontends.fleet.limits import context_tokens
 from ...kvfabric.block_names import BlockNames
@@ -12,9 +14,10 @@ from ...nic.cluster_key import ClusterKey
 from ...nic.fabric_options import FabricOptions
 from ...nic.link import EngineLink
 from ...ringbuf.records import End, Final, Request, Sampling, Token
-from .flags import fabric_options
+from .flags import etcd_location, fabric_options
 from .frontend_probe import probe_frontend
 from .messages import Duty, Probe, Probed
+from .registered import unregistered
 
 CONNECT_SECONDS = 30.0
 REPLY_SECONDS = 120.0
@@ -29,8 +32,15 @@ def probe(request: Probe, duties: Sequence[Duty], key: ClusterKey) -> Iterator[P
     async def through_all(engines: Sequence[str]) -> list[Probed]:
         return await asyncio.gather(*(_probe_engine(each, key, options) for each in engines))
 
+    def if_registered(nodes: Sequence[Probed]) -> list[Probed]:
+        fit, etcd = [node.target for node in nodes if not node.error], etcd_location(duties)
+        faults = asyncio.run(unregistered(fit, etcd, key)) if fit and etcd else {}
+        return [replace(node, error=node.error or faults.get(node.target)) for node in nodes]
+
     for start in range(0, len(request.engines), MOST_AT_ONCE):
-        yield from asyncio.run(through_all(request.engines[start : start + MOST_AT_ONCE]))
+        engines = request.engines[start : start + MOST_AT_ONCE]
+        yield from if_registered(asyncio.run(through_all(engines)))
+    yield from if_registered([Probed(pool) for pool in request.pools])
     for name in request.frontends:
         duty = frontends.get(name)
         yield probe_frontend(duty) if duty else Probed(name, "It is no frontend of this machine.")

@@ -77,6 +77,8 @@ def _for_etcd(duty: Duty, env: dict[str, str], folder: str, data: Path) -> Recip
     given = {word.partition("=")[0] for word in duty.arguments} | {"--data-dir"}
     shadowed = {"ETCD" + name[1:].replace("-", "_").upper() for name in given}
     env = {name: value for name, value in env.items() if name not in shadowed}
+    # Its JSON gateway dials its own listener, and would do so through a proxy for downloads.
+    env = {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}
     if platform.machine() == "aarch64":  # such as a DPU; etcd before 3.5 has to be told
         env.setdefault("ETCD_UNSUPPORTED_ARCH", "arm64")
     url = (flag(duty, "listen-client-urls") or duty.address).split(",")[0]

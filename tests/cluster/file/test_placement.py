@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from hostless.cli.arguments import LONGEST_SECONDS
 from hostless.cli.cluster_file import load
 from hostless.cli.parser import parse
 from hostless.cluster.file.placement import Wanted, machines_wanted, place, place_locally
@@ -136,6 +137,12 @@ def test_a_node_known_by_name_listens_everywhere_and_advertises_the_name(read):
     by_name, by_number = (role.arguments for role in placement.of_kind("engine"))
     assert by_name[1:3] == ("--listen=0.0.0.0:5600", "--advertise=gpu1:5600")
     assert by_number[1:3] == ("--listen=[fd00::2]:5600", "--etcd=http://gpu1:5379")
+
+
+def test_a_frontend_waits_for_a_download_as_long_as_any_launch_does(read):
+    spec = read(ENGINE + "[[frontend]]\n[[frontend]]\nconnect-timeout = 5")
+    frontends = parsed(place_locally(spec), "frontend")
+    assert [frontend.connect_timeout for frontend in frontends] == [LONGEST_SECONDS, 5]
 
 
 def test_a_subscribers_address_is_the_same_for_every_engine(read):

@@ -8,6 +8,7 @@ from hostless.testbed.tiny_models import write_tiny_model
 from support import launches
 from support.certificates import Authority
 from support.launches import Launcher, engine, etcd, frontend, pool, toml
+from support.namespaces import Network
 from support.processes import free_port, wait_until
 from support.terminals import Terminal
 
@@ -170,3 +171,29 @@ def test_a_state_folder_that_cannot_be_written_starts_nothing(tmp_path, tiny_mod
         local.write(toml(etcd(), frontend(), engine(), model=tiny_model))
         assert "set XDG_STATE_HOME" in local.launch().stderr
         assert not local.seen
+
+
+@pytest.fixture
+def on_a_host(tmp_path):
+    """Its etcd is not on loopback, and no name server is within its reach."""
+    with Network() as network:
+        host = network.add("gpu1")
+        with Launcher(tmp_path, "local", launcher=host.launcher, client=host.as_client) as launcher:
+            yield launcher, host
+
+
+def test_a_proxy_for_downloads_keeps_nobody_out_of_etcd(on_a_host, tiny_model):
+    launcher, host = on_a_host
+    machine = "[machine.localhost]", {"address": host.address}
+    proxies = "[env]", dict.fromkeys(["https_proxy", "HTTP_PROXY"], "http://127.0.0.1:3128")
+    launcher.write(toml(etcd(), frontend(), engine(), machine, proxies, model=tiny_model))
+    assert host.address in launcher.launch("--timeout", "60").stdout
+    launches.check_down(launcher)
+
+
+def test_nothing_starts_if_the_name_of_etcds_host_does_not_resolve(on_a_host, tiny_model):
+    launcher, _ = on_a_host
+    launcher.write(toml(frontend(), engine(), model=tiny_model, etcd="http://ssh-alias:5379"))
+    result = launcher.launch("--timeout", "1")
+    assert "The host of etcd at http://ssh-alias:5379 is unknown" in result.stderr
+    assert "Starting" not in result.stderr

@@ -20,7 +20,9 @@ from hostless.cluster.node.messages import (
     Stop,
     Stopped,
 )
-from support.keepers import SECRET, Machine, etcd, frontend, listener, pool
+from hostless.cluster.node.probe import probe
+from hostless.nic.cluster_key import ClusterKey
+from support.keepers import SECRET, Machine, etcd, frontend, listener, local_address, pool
 from support.namespaces import need_program
 from support.processes import wait_until
 
@@ -67,6 +69,21 @@ def test_a_probe_generates_on_the_frontends_fabric_and_tells_a_pool_from_an_engi
     assert outcomes == [(target, None, "tiny", "tcp", 4) for target in targets[:2]]
     assert "pool" in no_engine.error
     assert (healthy.target, healthy.error) == ("frontend-0", None)
+
+
+def test_a_node_that_answers_fails_its_probe_unless_etcd_lists_it(machine, monkeypatch):
+    engine, its_pool = (machine.duties[name].address for name in ("engine-0", "pool-0"))
+    request = Probe((engine,), pools=(its_pool,))
+    assert [each.error for each in machine.replies(request)] == [None, None]
+
+    def errors(url):
+        return [each.error for each in probe(request, [pool("pool-1", url)], ClusterKey(SECRET))]
+
+    monkeypatch.setattr("hostless.cluster.node.registered.REGISTER_SECONDS", 0.1)
+    assert ["cannot be read" in each for each in errors(f"--etcd={local_address()}")] == [True] * 2
+    monkeypatch.setattr("hostless.cluster.node.registered.REGISTER_SECONDS", 1)
+    other_cluster = f"--etcd=http://{machine.duties['etcd'].address}/other"
+    wait_until(lambda: ["not registered" in each for each in errors(other_cluster)] == [True] * 2)
 
 
 def test_cpu_engines_have_cores_of_their_own(machine):
