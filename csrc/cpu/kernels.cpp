@@ -7,11 +7,21 @@
 namespace hl::cpu::HL_BUILD {
 namespace {
 
+uint32_t widest_input(const HlCpuLaunch& launch) {
+  const auto* const operations = reinterpret_cast<const HlOperation*>(&launch + 1);
+  uint32_t widest = 0;
+  for (uint32_t i = 0; i < launch.operations; i++) {
+    if (operations[i].kind != HL_OP_SAMPLE) widest = greater(widest, operations[i].input.width);
+  }
+  return widest;
+}
+
 ScratchBytes scratch_bytes(const HlCpuLaunch& launch) {
   const AttentionShape shape(launch.kv);
-  return {std::max({kMatmulScratchBytes, AttentionScratch(nullptr, shape).bytes,
-                    SamplingScratch(nullptr, launch.scheduler.vocab_size).bytes}),
-          AttentionPlan(nullptr, shape, launch.scheduler, launch.threads).bytes};
+  return {
+      std::max({matmul_scratch_bytes(widest_input(launch)), AttentionScratch(nullptr, shape).bytes,
+                SamplingScratch(nullptr, launch.scheduler.vocab_size).bytes}),
+      AttentionPlan(nullptr, shape, launch.scheduler, launch.threads).bytes};
 }
 
 void run(const Step& step, const HlOperation& op) {

@@ -16,11 +16,14 @@ class ThreadPool {
   ~ThreadPool() { stop(); }
 
   uint32_t threads() const { return uint32_t(workers_.size() + 1); }
+  // Counts the calls of `run`.
+  uint64_t job() const { return job_; }
 
   // Calls body(task, thread) for each task, and returns when all have ended. It waits for tasks
   // and not for threads, so one that the system has put aside holds up only the task it took.
   template <class Body>
   void run(uint32_t tasks, const Body& body) {
+    job_++;
     if (tasks == 1) return body(0u, 0u);
     share(tasks, &body, [](const void* erased, uint32_t task, uint32_t thread) {
       (*static_cast<const Body*>(erased))(task, thread);
@@ -40,6 +43,7 @@ class ThreadPool {
   const void* body_ = nullptr;
   Call call_ = nullptr;
   uint32_t tasks_ = 0;
+  uint64_t job_ = 0;
 
   alignas(64) std::atomic<uint32_t> unfinished_{0};
   std::atomic<bool> caller_sleeps_{false};

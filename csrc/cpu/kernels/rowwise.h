@@ -17,18 +17,12 @@ void for_each_row(const Step& step, uint32_t rows, Body body) {
 
 // The table is packed like any matrix, so that a tied head shares it.
 inline void embed(const Step& step, const HlOperation& op) {
-  with_dtype(op.dtype, [&](auto dtype) {
-    constexpr uint32_t kDtype = dtype();
-    const auto* const table = reinterpret_cast<const Element<kDtype>*>(step.weights + op.weight);
-    const uint64_t width = op.output.width;
-    for_each_row(step, step.batch().tokens, [&](uint32_t row) {
-      const uint32_t token = step.batch().token_id[row], column = token % kPanelWidth;
-      const auto* const panel = table + (token - column) * width;
-      float* const out = step.rows(op.output)[row];
-      for (uint64_t k = 0; k < width; k++) {
-        const PanelRow values = load_panel_row<kDtype>(panel + k * kPanelWidth);
-        out[k] = (column < kLanes ? values.low : values.high)[column % kLanes];
-      }
+  const PackedMatrix table{step.weights + op.weight, op.dtype, op.output.width};
+  for_each_row(step, step.batch().tokens, [&](uint32_t row) {
+    const uint32_t token = step.batch().token_id[row];
+    with_format(table.dtype, [&](auto format) {
+      format.read_output(table.panel(token / kPanelWidth), token % kPanelWidth, table.inputs,
+                         step.rows(op.output)[row]);
     });
   });
 }
