@@ -34,9 +34,10 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Vector:
-    """One-dimensional tensors, end to end."""
+    """One-dimensional tensors, end to end, multiplied by `scale` as they are read."""
 
     parts: tuple[Tensor, ...]
+    scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,23 @@ class Constants:
 class Matrix:
     """Tensors of shape (outputs, inputs), stacked so that one matmul serves them all.
 
-    A gated matrix has two parts of one shape, gate and up, and gives silu(gate) * up.
+    A gated matrix has two parts of one shape, gate and up, and gives silu(gate) * up. With several
+    experts, the parts are those of one such matrix after another, all of one shape.
     """
 
     parts: tuple[Tensor, ...]
     gated: bool = False
+    experts: int = 1
+    exact: bool = False  # never quantised: it is small, and its rounding would choose other experts
+
+    @property
+    def inputs(self) -> int:
+        return self.parts[0].shape[1]
+
+    @property
+    def expert_rows(self) -> int:
+        """Of one expert, or of the whole of a plain matrix. Gate and up rows both count."""
+        return sum(part.shape[0] for part in self.parts) // self.experts
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,7 @@ class Heads:
 class Embed:
     table: Matrix
     output: Buffer
+    scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -89,6 +103,27 @@ class Matmul:
     output: Buffer
     bias: Vector | None = None
     accumulate: bool = False
+
+
+@dataclass(frozen=True)
+class MixExperts:
+    """Routes each row to `chosen` experts, and adds share * down(gate_up(row)) of each to `output`.
+
+    A row's experts are those with the highest `scores`; of equal scores the lower index wins. Their
+    shares are a softmax over the chosen scores if `renormalise`, and else over all the scores. A row
+    with a NaN score still gets `chosen` different experts, and its output is NaN.
+
+    A device groups the rows by expert in memory of its own, reads only the experts that have rows,
+    and adds a row's experts in an order that no other row affects.
+    """
+
+    input: Buffer
+    scores: Buffer  # one for each expert, in float32
+    gate_up: Matrix
+    down: Matrix
+    output: Buffer
+    chosen: int
+    renormalise: bool
 
 
 @dataclass(frozen=True)
@@ -139,7 +174,15 @@ class Sample:
 
 
 Operation = (
-    Embed | RmsNorm | Matmul | RopeAngles | RopeKvWrite | Attention | GatherLogitRows | Sample
+    Embed
+    | RmsNorm
+    | Matmul
+    | MixExperts
+    | RopeAngles
+    | RopeKvWrite
+    | Attention
+    | GatherLogitRows
+    | Sample
 )
 
 
