@@ -17,6 +17,7 @@ link_libraries(Threads::Threads)
 
 add_library(hostless STATIC
   csrc/cpu/api.cpp
+  csrc/cpu/quantiser.cpp
   csrc/cpu/thread_pool.cpp
   csrc/cuda/api.cpp
   csrc/fabric/api.cpp
@@ -88,6 +89,7 @@ set(bound_headers
   scheduler/catalogue_api.h
   cpu/launch.h
   cpu/api.h
+  cpu/quantiser.h
   cuda/launch.h
   cuda/api.h
   simulator/api.h)

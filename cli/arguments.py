@@ -11,6 +11,7 @@ from ..gpu_runtime.options import (
     DEFAULT_SEQUENCES,
     LOAD_FORMATS,
     LOOPS,
+    QUANTIZATIONS,
     EngineOptions,
 )
 from ..nic.address import Address
@@ -73,6 +74,24 @@ def model_name(text: str) -> str:
     if not text.strip() or not text.isprintable():
         raise argparse.ArgumentTypeError(f"{text!r} is blank or not printable")
     return text
+
+
+def quantization(text: str) -> str:
+    if (name := text.lower()) in QUANTIZATIONS:
+        return name
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not supported: give the model's unquantised checkpoint, and int8 or none"
+    )
+
+
+def add_quantization_flag(add: Callable[..., object]) -> None:
+    add(
+        "--quantization",
+        type=quantization,
+        choices=QUANTIZATIONS,
+        default="none",
+        help="int8 quantises the weights as they load, to about half their size (default: none)",
+    )
 
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
@@ -147,6 +166,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="dummy fills the model's config with random weights (default: auto)",
     )
+    add_quantization_flag(add)
     add(
         "--seed", type=count(0, 2**63), default=0, metavar="N", help="of dummy weights (default: 0)"
     )

@@ -104,7 +104,10 @@ def start_engine(
             stack.callback(events.close)
         device_for = _choose_device(options, build, fabrics, stack)
         model = model or load_model(
-            options.model, load_format=options.load_format, seed=options.seed
+            options.model,
+            load_format=options.load_format,
+            seed=options.seed,
+            quantization=options.quantization,
         )
         device = stack.enter_context(closing(device_for(model)))
         capacity = device.plan(options)
@@ -176,7 +179,7 @@ def _choose_device(
 def _fingerprint(model: Model, weights_digest: str, device: Device) -> Fingerprint:
     return Fingerprint(
         weights=weights_digest,
-        quantisation="none",
+        quantisation=model.quantisation,
         config=model.config_digest,
         tokenizer=model.tokenizer_digest,
         kv_layout=device.kv_layout,

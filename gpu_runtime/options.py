@@ -10,6 +10,7 @@ MOST_FRONTENDS = 64  # HL_MAX_CONNECTIONS
 DEFAULT_BATCHED_TOKENS = 512  # of the CPU device
 DEFAULT_GPU_MEMORY_UTILIZATION = 0.92
 LOAD_FORMATS = ("auto", "safetensors", "dummy")
+QUANTIZATIONS = ("none", "int8")
 LOOPS = ("persistent", "graph", "host")
 ROLES = ("both", "prefill", "decode")
 
@@ -20,6 +21,7 @@ class EngineOptions:
     served_model_name: Sequence[str] = ()
     device: str = "auto"
     load_format: str = "auto"
+    quantization: str = "none"
     seed: int = 0
     threads: int | None = None
     gpu_memory_utilization: float = DEFAULT_GPU_MEMORY_UTILIZATION

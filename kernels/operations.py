@@ -59,6 +59,7 @@ class Matrix:
     gated: bool = False
     experts: int = 1
     exact: bool = False  # never quantised: it is small, and its rounding would choose other experts
+    quantised: bool = False  # to int8, as it is read
 
     @property
     def inputs(self) -> int:

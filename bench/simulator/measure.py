@@ -30,6 +30,7 @@ MEASURED_OPTIONS = (
     "threads",
     "loop",
     "load_format",
+    "quantization",
     "gpu_memory_utilization",
     "max_model_len",
     "max_num_seqs",

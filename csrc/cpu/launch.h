@@ -7,8 +7,10 @@
 // Rows of buffers, and KV rows of one head, are padded to this many elements: the widest panel.
 #define HL_CPU_ROW_ALIGNMENT 32
 #define HL_CPU_MAX_HEAD_WIDTH 256
+// Inputs that share a scale, in int8 weights and in the rows that are multiplied by them.
+#define HL_INT8_GROUP 32
 
-enum { HL_BF16 = 0, HL_F16 = 1, HL_F32 = 2 };
+enum { HL_BF16 = 0, HL_F16 = 1, HL_F32 = 2, HL_INT8 = 3 };
 
 enum {
   HL_OP_EMBED = 0,

@@ -27,6 +27,7 @@ class EngineKeywords(TypedDict, total=False):
     enable_prefix_caching: bool | None
     speculate: str | None
     load_format: str | None
+    quantization: str | None
     seed: int | None
     frontend_timeout: float | None
     kv_events: str | None

@@ -15,6 +15,7 @@ from .dummy import DummyWeights, config_dtype
 from .files import ModelFiles, quoted
 from .locate import locate
 from .missing import missing_config
+from .quantization import FORMATS, with_int8_matrices
 from .settings import Settings
 from .text import read_text
 from .weights import Weights
@@ -27,16 +28,23 @@ class Model:
     text: TextAssets
     vocab_size: int  # ids that may be sent or sampled; the logits buffer can be wider
     max_positions: int
+    quantisation: str  # as the fingerprint names it
     config_digest: str
     tokenizer_digest: str  # of `text`, but for its tool template
     named_settings: dict[str, dict[str, str]]  # as in `Fingerprint.settings`
 
 
-def load_model(name: str, *, load_format: str = "auto", seed: int = 0) -> Model:
+def load_model(
+    name: str, *, load_format: str = "auto", seed: int = 0, quantization: str = "none"
+) -> Model:
     """Finds or downloads the model and checks it. The weights stay on disk until they are read."""
     if load_format not in LOAD_FORMATS:
         raise HostlessError(
             f"there is no load format {quoted(load_format)}; use one of {', '.join(LOAD_FORMATS)}"
+        )
+    if quantization not in FORMATS:
+        raise HostlessError(
+            f"there is no quantization {quoted(quantization)}; use one of {', '.join(FORMATS)}"
         )
     files = locate(name)
     if files.find("config.json") is None:
@@ -54,14 +62,16 @@ def load_model(name: str, *, load_format: str = "auto", seed: int = 0) -> Model:
     program, compact_text = build_program(config), compact(text)
     dtypes = {weights.dtype(tensor) for tensor in program_tensors(program)}
     return Model(
-        program=program,
+        program=with_int8_matrices(program) if quantization == "int8" else program,
         weights=weights,
         text=text,
         vocab_size=vocab_size,
         max_positions=config.rope.max_positions,
+        quantisation=FORMATS[quantization],
         config_digest=digest(config),
         tokenizer_digest=digest(compact_text),
-        named_settings=named_settings(settings, config, dtypes, compact_text),
+        named_settings=named_settings(settings, config, dtypes, compact_text)
+        | {"quantisation": {"quantization": quantization}},
     )
 
 
