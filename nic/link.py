@@ -7,8 +7,6 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any
 
-from zmq import ZMQError
-
 from ..errors import HostlessError
 from ..ringbuf.encoding import BlockNamer
 from ..ringbuf.flight import Listener
@@ -20,7 +18,8 @@ from . import verbs
 from .address import Address
 from .back_off import BackOff
 from .cluster_key import ClusterKey
-from .dial import Dialled, dial
+from .dial import Dialled
+from .engine_dialler import EngineDialler
 from .engine_info import EngineInfo
 from .fabric_options import FABRICS, FabricOptions
 from .fingerprint import Fingerprint
@@ -58,15 +57,19 @@ class EngineLink:
         *,
         on_answer: Callable[[EngineInfo | None], None] = lambda _: None,
         on_trouble: Callable[[], None] = lambda: None,
+        on_change: Callable[[], None] = lambda: None,
     ) -> None:
         """`on_answer` hears of each connection, or None for a refusal. `on_trouble` is called
-        when the engine comes to be `draining` or `cut_off`.
+        when the engine comes to be `draining` or `cut_off`. `on_change` is called at each
+        connection and change of `problem`, `quiet` or `full`, before anyone else can see it.
         """
         self._on_answer = on_answer
         self._on_trouble = on_trouble
+        self._on_change = on_change
+        self._state: object = None  # as `on_change` last heard of it
         self._address = address
         self._key = key
-        self._expected: Fingerprint | None = None
+        self._dialler = EngineDialler(address, key, on_refusal=lambda: on_answer(None))
         self._naming = naming
         self._device_timeout = device_timeout
         self._options = options or FabricOptions()
@@ -94,8 +97,8 @@ class EngineLink:
 
     def expect(self, fingerprint: Fingerprint) -> None:
         """From now on it serves this model alone. Without this, that is the first one it meets."""
-        self._expected = fingerprint
-        if self._sessions and (refusal := self._another_model(self.engine)):
+        self._dialler.expected = fingerprint
+        if self._sessions and (refusal := self._dialler.another_model(self.engine)):
             self._session.lose(refusal)
 
     def submit(
@@ -165,39 +168,13 @@ class EngineLink:
         back_off, failures = BackOff(FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS), 0
         while True:
             try:
-                if dialled := await self._dial(self._options):
+                if dialled := await self._dialler.dial(self._options):
                     return dialled
             except HostlessError as error:
                 if isinstance(error, RefusedError) or failures == OPENING_RETRIES:
                     raise
                 await back_off.pause()
                 failures += 1
-
-    async def _dial(self, options: FabricOptions) -> Dialled | None:
-        try:
-            dialled = await dial(self._address, self._key, options, self._expected)
-        except TimeoutError:
-            return None
-        except RefusedError:
-            self._on_answer(None)
-            raise
-        except (OSError, ZMQError) as error:
-            raise HostlessError(
-                f"Cannot connect to the engine at {self._address} ({error.strerror}); "
-                "check `ulimit -n` and `ulimit -v`."
-            ) from error
-        if refusal := self._another_model(dialled.engine):  # `expect` came after the hello
-            dialled.connection.close()
-            raise RefusedError(refusal)
-        return dialled
-
-    def _another_model(self, engine: EngineInfo) -> str | None:
-        if not (fields := self._expected and engine.fingerprint.differences(self._expected)):
-            return None
-        return (
-            f"The model of the engine at {self._address} differs in {', '.join(fields)} from the "
-            "one that this frontend serves; give all its engines the same model."
-        )
 
     def _adopt(self, dialled: Dialled, verb: str) -> None:
         ended = [session for session in self._sessions if session.ended]
@@ -206,11 +183,17 @@ class EngineLink:
         for session in self._sessions:
             session.retire()
 
-        self.engine, self._expected = dialled.engine, dialled.engine.fingerprint
+        self.engine, self._dialler.expected = dialled.engine, dialled.engine.fingerprint
         namer = self._naming(self._key, dialled.engine.fingerprint)
         self._session = Session(
-            dialled.connection, namer, self._device_timeout, self._on_lost, self._on_trouble
+            dialled.connection,
+            namer,
+            self._device_timeout,
+            self._on_lost,
+            self._on_trouble,
+            self._note_state,
         )
+        self._note_state()
         self._sessions.append(self._session)
         self._connected_at = time.monotonic()
         for fabric, cause in dialled.passed_over.items():
@@ -225,6 +208,12 @@ class EngineLink:
             self._start(self._upgrade(better))
         self._on_answer(self.engine)
 
+    def _note_state(self) -> None:
+        state = self._session, self.problem(), self.quiet, self.full
+        if state != self._state:
+            self._state = state
+            self._on_change()
+
     def _on_lost(self, cause: str) -> None:
         self._cancel_chores()
         # A link that keeps failing at once is dialled no more often than one that is down.
@@ -237,7 +226,7 @@ class EngineLink:
         log.warning("%s Reconnecting to %s.", cause, self._address)
         while True:
             try:
-                if dialled := await self._dial(self._options):
+                if dialled := await self._dialler.dial(self._options):
                     return self._adopt(dialled, "Reconnected")
             except HostlessError as error:
                 if str(error) != self._session.problem:
@@ -253,7 +242,7 @@ class EngineLink:
             for fabric in better:
                 options = replace(self._options, fabric=fabric)
                 try:
-                    if dialled := await self._dial(options):
+                    if dialled := await self._dialler.dial(options):
                         return self._adopt(dialled, "Connected")
                 except HostlessError as error:
                     log.debug("Still not using %s: %s", fabric, error)

@@ -33,14 +33,18 @@ class Session:
         device_timeout: float,
         on_lost: Callable[[str], None],
         on_trouble: Callable[[], None] = lambda: None,
+        on_state: Callable[[], None] = lambda: None,
     ) -> None:
-        """`on_trouble` is called when it comes to be `draining` or `cut_off`."""
+        """`on_trouble` is called when it comes to be `draining` or `cut_off`, and `on_state` as
+        soon as `problem`, `quiet` or `backlog` may have changed.
+        """
         self._connection = connection
         self._channel = connection.channel
-        self._dispatcher = Dispatcher(connection.channel, namer)
+        self._dispatcher = Dispatcher(connection.channel, namer, on_state)
         self._device_timeout = device_timeout
         self._on_lost = on_lost
         self._on_trouble = on_trouble
+        self._on_state = on_state
         self._heartbeat = self._reads = 0
         self._silent_ticks = self._ticks_without_reads = 0
         self._retries = 0
@@ -49,13 +53,22 @@ class Session:
         self.shape = connection.channel.shape
         self.fabric = connection.fabric
         self.ended = False
-        self.problem: str | None = None
+        self._problem: str | None = None
 
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(connection.doorbell, self._on_doorbell)
         if connection.hang_up is not None:
             self._loop.add_reader(connection.hang_up, self._on_hang_up)
         self._timer = self._loop.call_later(0, self._tick)
+
+    @property
+    def problem(self) -> str | None:
+        return self._problem
+
+    @problem.setter
+    def problem(self, problem: str | None) -> None:
+        self._problem = problem
+        self._on_state()
 
     @property
     def backlog(self) -> int:
@@ -181,6 +194,7 @@ class Session:
             self.problem = SHUTTING_DOWN if status.draining else None
             return
         self._silent_ticks += 1
+        self._on_state()
         if self._silent_ticks * TICK_SECONDS > self._device_timeout:
             self.problem = (
                 f"The device has not finished a step for {self._device_timeout:g} s; "

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -20,10 +20,13 @@ log = logging.getLogger(__name__)
 class Dispatcher:
     """Listeners are called only from `deliver` and `fail_all`, and may submit and cancel."""
 
-    def __init__(self, channel: Channel, namer: BlockNamer) -> None:
+    def __init__(
+        self, channel: Channel, namer: BlockNamer, on_backlog: Callable[[], None] = lambda: None
+    ) -> None:
+        """`on_backlog` is called as soon as `backlog` may have changed. It may only look."""
         self._channel = channel
         self._namer = namer
-        self._backlog = Backlog()
+        self._backlog = Backlog(on_backlog)
         self._on_device: dict[int, Flight] = {}
         self._free_indexes = list(reversed(range(channel.shape.request_credits)))
         self._free_pages = channel.shape.page_credits

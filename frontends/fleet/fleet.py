@@ -153,7 +153,7 @@ class Fleet:
             await self._ways.cluster.close()
         await self._roster.close()
 
-    def _new_link(self, address: Address) -> EngineLink:
+    def _new_link(self, address: Address, on_change: Callable[[], None]) -> EngineLink:
         return EngineLink(
             address,
             self._key,
@@ -162,6 +162,7 @@ class Fleet:
             self._options,
             on_answer=partial(self._on_answer, address),
             on_trouble=self._review_soon,
+            on_change=on_change,
         )
 
     def _on_answer(self, address: Address, engine: EngineInfo | None) -> None:

@@ -3,20 +3,19 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ...nic.address import Address
 from ...nic.ticket import LinkDown, QueueFull, Ticket
-from ...ringbuf.encoding import given_tokens
 from ...ringbuf.flight import Listener, tell_final
 from ...ringbuf.mask import Mask, mask_bytes
 from ...ringbuf.progress import Progress
 from ...ringbuf.records import End, Final, KvSource, Request, Token
 from .fallback import LOSSES, Fallback
 from .prefill_leg import PrefillLeg
+from .route_finder import RouteFinder
 from .setbacks import Setbacks
 from .ways import Ways
 
@@ -41,8 +40,7 @@ class Journey:
         self._request = request
         self._listener = listener
         self._progress = Progress()
-        self._names = b""
-        self._names_cover = -1  # generated tokens
+        self._finder = RouteFinder(ways, request)
         self._setbacks = Setbacks()
         # What it holds at present. `_let_go` gives it all up.
         self._route: Route | None = None
@@ -163,8 +161,8 @@ class Journey:
             await cluster.prepare(route)
         source, prefilled = route.source, True
         if self._prefiller is not None:
-            link = self._prefiller.link
-            self._prefill = leg = PrefillLeg(link, self._request, route.prefill_source, self._names)
+            link, names = self._prefiller.link, self._finder.names
+            self._prefill = leg = PrefillLeg(link, self._request, route.prefill_source, names)
             if prefilled := await leg.under_way(cluster.begun(route)):
                 source = cluster.following(route, leg.ended)
         member = self._member
@@ -178,32 +176,20 @@ class Journey:
         self._send(source)
 
     def _find_route(self, *, with_prefill: bool, beside: Address | None = None) -> "Route":
-        ways, request, generated = self._ways, self._request, self._progress.generated
-        spurned = self._setbacks.spurned
-        usable = ways.roster.usable(request, spurned, with_prefill=with_prefill)
-        if beside is not None:
-            usable = [at for at in usable if ways.roster.seated[at].address == beside] or usable
-        if self._names_cover != len(generated):
-            tenant = ways.namer.tenant(request.tenant)
-            self._names = ways.namer.blocks(tenant, given_tokens(request, generated))
-            self._names_cover = len(generated)
-        scoring = request.score_prompt and self._progress.scored + 1 < len(request.prompt)
-        tokens = len(request.prompt) + len(generated)
-        lost = [member.index for member in (*spurned, *ways.cut_off) if member.index >= 0]
-        with ways.cluster.without_sources(lost) if lost else nullcontext():
-            self._route = ways.cluster.route(self._names, tokens, usable, cacheable=not scoring)
+        seated, spurned = self._ways.roster.seated, self._setbacks.spurned
+        route = self._finder.find(self._progress, spurned, with_prefill=with_prefill, beside=beside)
         # An index may pass to another node while the request waits.
-        self._member, prefill = ways.roster.seated[self._route.engine], self._route.prefill
-        self._prefiller = None if prefill is None else ways.roster.seated[prefill]
-        self.engine, self._queued = self._member.address, True
-        return self._route
+        self._member = seated[route.engine]
+        self._prefiller = None if route.prefill is None else seated[route.prefill]
+        self._route, self.engine, self._queued = route, self._member.address, True
+        return route
 
     def _send(self, source: KvSource | None) -> None:
         if source and source.follows and self._ways.roster.is_quiet(source.node):
             source = replace(source, follows=False)  # more blocks are not worth waiting for
-        request = replace(self._request, source=source)
+        request, names = replace(self._request, source=source), self._finder.names
         try:
-            self._ticket = self._member.link.submit(request, self, self._progress, self._names)
+            self._ticket = self._member.link.submit(request, self, self._progress, names)
         except BaseException:
             self._let_go()
             raise

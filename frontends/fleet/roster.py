@@ -14,8 +14,8 @@ from ...nic.link import EngineLink, nobody_answered, queue_full
 from ...nic.ticket import NO_MASKS, LinkDown, MasksUnsupported, QueueFull
 from ...nic.usage import Usage, totals
 from ...ringbuf.records import Request
-from .limits import FleetLimits
 from .member import Member
+from .summary import Summary
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,8 @@ NO_ENGINES = "Every engine has left; start one."
 class Roster:
     model: EngineInfo  # once gathered: the name, text and fingerprint that all its engines serve
 
-    def __init__(self, new_link: Callable[[Address], EngineLink]) -> None:
+    def __init__(self, new_link: Callable[[Address, Callable[[], None]], EngineLink]) -> None:
+        """`new_link` takes an address and the link's `on_change`."""
         self.members: list[Member] = []
         self.seated: dict[int, Member] = {}  # by its index in the router
         self._leaving: set[Member] = set()
@@ -34,17 +35,20 @@ class Roster:
         self._new_link = new_link
         self._gathered = False
         self._news = asyncio.Event()
+        self._summary: Summary | None = None
 
     def add(self, address: Address) -> Member:
         """It joins whenever it answers."""
-        link = self._new_link(address)
+        link = self._new_link(address, self._on_change)
         if self._gathered:
             link.expect(self.model.fingerprint)
         self.members.append(Member(address, link, self._on_news))
+        self._on_change()
         return self.members[-1]
 
     def seat(self, member: Member, index: int) -> None:
         member.index, self.seated[index] = index, member
+        self._on_change()
 
     def remove(self, member: Member) -> Coroutine[Any, Any, None]:
         """It is gone at once. The caller runs the rest, which closes its link."""
@@ -52,6 +56,7 @@ class Roster:
         del self.seated[member.index]
         member.index = -1
         self._leaving.add(member)
+        self._on_change()
         return self._see_off(member)
 
     async def gather(self, timeout: float) -> None:
@@ -78,17 +83,7 @@ class Roster:
             member.link.expect(self.model.fingerprint)
 
     def limits(self) -> Limits:
-        """An engine that is down counts, since a request that only it fits is not a bad one."""
-        ours = [member for member in self.members if self._has_served(member)]
-        if not ours:
-            return self.model.limits
-        if len(self.members) == 1:
-            return ours[0].link.engine.limits
-        answering = [m for m in ours if not m.problem() and not m.only_prefills]
-        return FleetLimits.of(
-            [member.link.engine.limits for member in ours],
-            [member.link.engine.limits for member in answering],
-        )
+        return self._summarise().limits
 
     def problem(self) -> str | None:
         """Why no engine can serve, or None if one can."""
@@ -106,35 +101,13 @@ class Roster:
 
         `spurned` are those that have failed it, with why.
         """
-        prompt_tokens = len(request.prompt)
-        causes: dict[Member, str] = {}
-        fit: list[Member] = []
-        for member in self.members:
-            cause = member.problem() or spurned.get(member)
-            if not cause and request.masked and not member.link.takes_masks:
-                cause = NO_MASKS
-            if cause := cause or member.misfit(prompt_tokens + request.max_tokens):
-                causes[member] = cause
-            else:
-                fit.append(member)
-        if not fit:
-            refusal = MasksUnsupported if set(causes.values()) == {NO_MASKS} else LinkDown
-            raise refusal(self.explain(causes))
-        free = [member for member in fit if not member.link.full]
-        if not free:
-            raise queue_full()
-        lively = [member for member in free if not member.link.quiet] or free
-        answering = [member.index for member in lively if not member.only_prefills]
-        if not (answering and with_prefill):
-            return answering or [member.index for member in lively]
-        # A prefill engine that will not answer needs room for the prompt alone.
-        return answering + [
-            member.index
-            for member in self.members
-            if not (member.problem() or member in spurned or member.misfit(prompt_tokens))
-            and member.only_prefills
-            and not (member.link.full or member.link.quiet)
-        ]
+        summary = Summary(self.members, self.model, spurned) if spurned else self._summarise()
+        takers = summary.takers(len(request.prompt) + request.max_tokens, masked=request.masked)
+        if not takers.indexes:
+            raise queue_full() if takers.any_fit else self._refusal(request, spurned)
+        if takers.only_prefill or not with_prefill:
+            return list(takers.indexes)
+        return takers.indexes + summary.prefillers(len(request.prompt))
 
     def has_refuge(self, request: Request, spurned: Mapping[Member, str]) -> bool:
         """Whether an engine that shows signs of life may take it."""
@@ -144,7 +117,11 @@ class Roster:
             return False
 
     def is_quiet(self, node: int) -> bool:
-        return any(member.node == node and member.link.quiet for member in self.members)
+        return node in self._summarise().quiet_nodes
+
+    def index_at(self, address: Address) -> int:
+        """-1 if no engine is seated there."""
+        return self._summarise().index_at.get(address, -1)
 
     def usage(self) -> dict[str, Usage]:
         members = [*self.members, *self._leaving]
@@ -163,11 +140,28 @@ class Roster:
         self._leaving.remove(member)
         self._past_usage = totals([self._past_usage, member.link.usage()])
 
-    def _has_served(self, member: Member) -> bool:
-        ours = self.model.fingerprint.identity()
-        return member.joined and member.link.engine.fingerprint.identity() == ours
+    def _summarise(self) -> Summary:
+        if self._summary is None:
+            self._summary = Summary(self.members, self.model)
+        return self._summary
+
+    def _refusal(self, request: Request, spurned: Mapping[Member, str]) -> Exception:
+        """For a request that no member is fit for."""
+        causes = {}
+        for member in self.members:
+            cause = member.problem() or spurned.get(member)
+            if not cause and request.masked and not member.link.takes_masks:
+                cause = NO_MASKS
+            if cause := cause or member.misfit(len(request.prompt) + request.max_tokens):
+                causes[member] = cause
+        refusal = MasksUnsupported if set(causes.values()) == {NO_MASKS} else LinkDown
+        return refusal(self.explain(causes))
+
+    def _on_change(self) -> None:
+        self._summary = None
 
     def _on_news(self, member: Member) -> None:
+        self._on_change()
         self._news.set()
         if member.failure and len(self.members) > 1:  # a lone engine's failure is raised
             log.warning("Not using %s for now: %s", member.address, member.failure.one_line())

@@ -5,7 +5,7 @@ from hostless.bench.reply import Reply
 def test_decisions_are_timed_in_both_kinds_of_cluster(monkeypatch):
     monkeypatch.setattr(decision, "ENGINES", 12)
     found = decision.measure(20, 0)
-    assert [0 < times.p50 <= times.max for times in found.values()] == [True, True]
+    assert [0 < times.p50 <= times.max for times in found.values()] == [True] * 3
     assert "Prefill, decode and a pool" in decision.report(found)
 
 

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from hostless.errors import HostlessError
-from hostless.nic import dial, handshake, shm, verbs
+from hostless.nic import dial, engine_dialler, handshake, shm, verbs
 from hostless.nic import link as link_module
 from hostless.nic.address import Address
 from hostless.nic.engine_info import EngineInfo
@@ -119,7 +119,7 @@ def test_a_best_fabric_that_stays_broken_does_not_bar_the_second_best(engine, mo
                 await until(lambda fabric=mended: in_use(link) == {fabric})
             assert len((await Reply(link, request([5], 3))).ids) == 3
 
-    monkeypatch.setattr(link_module, "dial", pretend)
+    monkeypatch.setattr(engine_dialler, "dial", pretend)
     asyncio.run(run())
 
 
