@@ -61,6 +61,17 @@ class Server:
         ]
 
 
+def engine_command(subcommand: str, model: str, *flags: str) -> list[str]:
+    """Of `serve` or `engine`. Speculation would flatter a benchmark's repetitive text, so it is off
+    unless `flags` turn it on.
+    """
+    return [*HOSTLESS_COMMAND, subcommand, model, "--speculate", "off", *flags]
+
+
+def serve_launch(model: str, *flags: str, name: str = "Hostless") -> Launch:
+    return Launch(name, engine_command("serve", model, *flags), os.environ)
+
+
 async def until_signalled(run: Coroutine[Any, Any, T]) -> T:
     """A signal cancels the run, which ends the servers on its way out."""
     task = asyncio.create_task(run)
