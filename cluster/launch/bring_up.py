@@ -1,39 +1,19 @@
 """The steps from machines to a cluster that has answered: check, start, probe and confirm."""
 
 import asyncio
-from collections import defaultdict
 from contextlib import aclosing
-from itertools import cycle
 
 from ...errors import HostlessError
 from ..file.placement import Machine, Placement
 from ..node.caller import Node
-from ..node.messages import (
-    Assignment,
-    Confirm,
-    Duty,
-    Probe,
-    Probed,
-    Report,
-    RoleReport,
-    Start,
-    State,
-)
+from ..node.messages import Assignment, Confirm, Duty, Report, RoleReport, Start, State
 from .checks import check_machines
-from .cluster import MOST_AT_ONCE, Cluster, listed, together
+from .cluster import MOST_AT_ONCE, Cluster, RoleError, listed, raise_first, together
+from .first_requests import PROBE_SECONDS, FirstRequests
 from .progress import Progress
 from .record import RecordedMachine
 
-PROBE_SECONDS = 600.0
 CONFIRM_SECONDS = 120.0
-
-
-class RoleError(HostlessError):
-    """That role's log may say more."""
-
-    def __init__(self, text: str, role: str, log: tuple[str, ...] = ()) -> None:
-        super().__init__(text)
-        self.role, self.log = role, log
 
 
 class BringUp:
@@ -83,44 +63,13 @@ class BringUp:
             ) from error
 
     async def probe(self) -> None:
-        """Engines are dialled from the frontends' machines, to try the path that requests take."""
-        roles = self._record.roles()
-        fronts = [machine for machine in self._machines if machine.named("frontend")]
-        diallers = cycle(fronts)
-        engines: dict[str, dict[str, str]] = defaultdict(dict)
-        pools: dict[str, dict[str, str]] = defaultdict(dict)
-        for machine, role in roles.values():
-            if role.kind in ("engine", "pool"):
-                nodes = engines if role.kind == "engine" else pools
-                nodes[next(diallers, machine).name][role.address] = role.name
-
-        async def probe_from(node: Node, machine: RecordedMachine) -> None:
-            frontends = machine.named("frontend")
-            its_engines, its_pools = engines[machine.name], pools[machine.name]
-            untried = its_engines | its_pools | {name: name for name in frontends}
-            request = Probe(tuple(its_engines), tuple(frontends), tuple(its_pools))
-            async with aclosing(node.ask(request, None)) as replies:
-                async for reply in replies:
-                    if isinstance(reply, Probed):
-                        self._judge(untried.pop(reply.target), machine, reply)
-            if untried:
-                raise HostlessError(f"{machine.name} left out {listed(untried.values())}.")
-
-        self._progress.waiting("a request through each engine and frontend")
-        used = [m for m in self._machines if m in fronts or engines[m.name] or pools[m.name]]
-        try:
-            async with asyncio.timeout(PROBE_SECONDS):
-                _raise_first(await self._cluster.each(used, probe_from))
-        except TimeoutError as error:
-            raise HostlessError(
-                f"The first requests took over {PROBE_SECONDS:g} s; `hostless logs` may say why."
-            ) from error
+        await FirstRequests(self._cluster, self._progress).send()
 
     async def confirm(self) -> None:
         async def confirm_one(node: Node, _: RecordedMachine) -> None:
             await node.answer(Confirm(self._record.launch_id), Report, CONFIRM_SECONDS)
 
-        _raise_first(await self._cluster.each(self._machines, confirm_one))
+        raise_first(await self._cluster.each(self._machines, confirm_one))
 
     def _note(self, machine: RecordedMachine, report: Report) -> None:
         for role in report.roles:
@@ -135,17 +84,6 @@ class BringUp:
                 role.log_tail,
             )
         self._progress.waiting(listed(self.starting()))
-
-    def _judge(self, role: str, dialler: RecordedMachine, probed: Probed) -> None:
-        is_pool = self._record.roles()[role][1].kind == "pool"
-        if probed.error is not None:
-            trial = "a check" if is_pool or probed.tokens else "a request"
-            raise RoleError(f"{role} failed {trial} from {dialler.name}: {probed.error}", role)
-        if is_pool:
-            return
-        over = f" over {probed.fabric}" if probed.fabric else ""
-        untried = "was sent no request, since it wants a client's certificate"
-        self._progress.say(f"{role} {f'answered a request{over}' if probed.tokens else untried}")
 
     def _assignment(self, machine: Machine) -> Assignment:
         duties = tuple(
@@ -173,8 +111,3 @@ class BringUp:
 def _ready_line(machine: RecordedMachine, role: RoleReport) -> str:
     pairing = f" ({role.pairing})" if role.pairing else ""
     return f"{role.name} is ready on {machine.name}{pairing}"
-
-
-def _raise_first(results: dict[str, HostlessError | None]) -> None:
-    for error in filter(None, results.values()):
-        raise error

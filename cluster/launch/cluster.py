@@ -17,6 +17,14 @@ MOST_NAMED = 8
 Result = TypeVar("Result")
 
 
+class RoleError(HostlessError):
+    """That role's log may say more."""
+
+    def __init__(self, text: str, role: str, log: tuple[str, ...] = ()) -> None:
+        super().__init__(text)
+        self.role, self.log = role, log
+
+
 def make_via(name: str, cluster: str, memo: Memo) -> Via:
     if name == "slurm":
         from .slurm import SlurmVia
@@ -65,6 +73,11 @@ async def together(jobs: Iterable[Awaitable[Result]]) -> list[Result]:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     return [task.result() for task in tasks if not task.cancelled()]
+
+
+def raise_first(results: dict[str, HostlessError | None]) -> None:
+    for error in filter(None, results.values()):
+        raise error
 
 
 def listed(names: Iterable[str]) -> str:

@@ -8,8 +8,8 @@ from ...nic.cluster_key import VARIABLE, ClusterKey
 from ..file.spec import ClusterSpec
 from ..node.messages import LogLines
 from . import interrupts
-from .bring_up import BringUp, RoleError
-from .cluster import Cluster, listed, make_via
+from .bring_up import BringUp
+from .cluster import Cluster, RoleError, listed, make_via
 from .down import take_down
 from .logs import read_logs
 from .progress import Progress

@@ -5,6 +5,7 @@ import json
 import os
 import ssl
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -17,24 +18,41 @@ from .messages import Duty, Probed
 
 REPLY_SECONDS = 120.0
 UNAVAILABLE_SECONDS = 10.0
+MODELS_SECONDS = 60.0
+POLL_SECONDS = 0.2
 LONGEST_REPLY = 2**20
 
 
-def probe_frontend(duty: Duty) -> Probed:
+def probe_frontend(duty: Duty, models: Sequence[str]) -> Probed:
     """With no tokens and no error if only a client with a certificate gets in."""
     demand = whole_flag(duty, "ssl-cert-reqs")
     if flag(duty, "ssl-ca-certs") and demand in (None, ssl.CERT_REQUIRED):
         return Probed(duty.name)
     began, tokens = time.monotonic(), 0
     try:
-        for model in _ask(duty, "/v1/models")["data"]:
-            body = {"model": model["id"], "prompt": "a", "max_tokens": 1, "ignore_eos": True}
+        for model in _await_models(duty, models):
+            body = {"model": model, "prompt": "a", "max_tokens": 1, "ignore_eos": True}
             tokens += _ask(duty, "/v1/completions", body)["usage"]["completion_tokens"]
     except HostlessError as error:
         return Probed(duty.name, str(error))
     except (OSError, http.client.HTTPException, ValueError, KeyError) as error:
         return Probed(duty.name, f"It gave no proper answer ({error}); see its log.")
     return Probed(duty.name, tokens=tokens, seconds=time.monotonic() - began)
+
+
+def _await_models(duty: Duty, wanted: Sequence[str]) -> list[str]:
+    """All that it serves. It is ready with its first model, and opens the others after that."""
+    renames = any(word.startswith("--served-model-name") for word in duty.arguments)
+    deadline = time.monotonic() + MODELS_SECONDS
+    while True:
+        served = [model["id"] for model in _ask(duty, "/v1/models")["data"]]
+        if renames or not (missing := [name for name in wanted if name not in served]):
+            return served
+        if time.monotonic() > deadline:
+            raise HostlessError(
+                f"It does not serve {missing[0]!r} after {MODELS_SECONDS:g} s; see its log."
+            )
+        time.sleep(POLL_SECONDS)
 
 
 def _ask(duty: Duty, path: str, body: dict[str, Any] | None = None) -> Any:
@@ -54,7 +72,7 @@ def _ask(duty: Duty, path: str, body: dict[str, Any] | None = None) -> Any:
             raise HostlessError(
                 f"{path} gave HTTP {reply.status} ({text[:LONGEST_COMPLAINT]}); see its log."
             )
-        time.sleep(0.2)
+        time.sleep(POLL_SECONDS)
 
 
 def _connection(duty: Duty) -> http.client.HTTPConnection:

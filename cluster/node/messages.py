@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from ...nic.fingerprint import Fingerprint
 from ..doctor.findings import Finding
 
 Kind = Literal["etcd", "pool", "engine", "frontend"]
@@ -74,6 +75,7 @@ class Probe(Message, frozen=True):
     engines: tuple[str, ...] = ()
     frontends: tuple[str, ...] = ()  # names of roles on that machine
     pools: tuple[str, ...] = ()  # like engines, they must be registered in etcd
+    models: tuple[str, ...] = ()  # that the frontends must come to serve
 
 
 class Drain(Message, frozen=True):
@@ -171,6 +173,7 @@ class Probed(Message, frozen=True):
     fabric: str = ""
     tokens: int = 0
     seconds: float = 0.0
+    fingerprint: Fingerprint | None = None  # of an engine's model
 
 
 class Draining(Message, frozen=True):

@@ -42,8 +42,10 @@ def probe(request: Probe, duties: Sequence[Duty], key: ClusterKey) -> Iterator[P
         yield from if_registered(asyncio.run(through_all(engines)))
     yield from if_registered([Probed(pool) for pool in request.pools])
     for name in request.frontends:
-        duty = frontends.get(name)
-        yield probe_frontend(duty) if duty else Probed(name, "It is no frontend of this machine.")
+        if duty := frontends.get(name):
+            yield probe_frontend(duty, request.models)
+        else:
+            yield Probed(name, "It is no frontend of this machine.")
 
 
 async def _probe_engine(engine: str, key: ClusterKey, options: FabricOptions) -> Probed:
@@ -53,8 +55,8 @@ async def _probe_engine(engine: str, key: ClusterKey, options: FabricOptions) ->
         began = time.monotonic()
         tokens = await _generate(link)
         seconds = time.monotonic() - began
-        fabric = ", ".join(link.usage())
-        return Probed(engine, None, link.engine.model_name, fabric, tokens, seconds)
+        fabric, info = ", ".join(link.usage()), link.engine
+        return Probed(engine, None, info.model_name, fabric, tokens, seconds, info.fingerprint)
     except HostlessError as error:
         return Probed(engine, str(error))
     finally:

@@ -103,6 +103,16 @@ def test_no_url_is_printed_unless_a_request_is_answered(local, tiny_model):
     launches.check_nothing_is_left(local)
 
 
+def test_engines_of_one_name_that_differ_fail_the_launch(local, tiny_model):
+    other_weights = engine(**{"load-format": "dummy"})
+    local.write(toml(etcd(), frontend(), engine(), other_weights, model=tiny_model))
+    result = local.launch()
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "engine-1 and engine-0 both serve" in result.stderr
+    assert "differ in weights" in result.stderr
+    launches.check_nothing_is_left(local)
+
+
 def test_a_frontend_with_tls_and_keys_is_sent_a_request_too(local, tiny_model, tmp_path):
     cert, key = Authority(tmp_path).issue("server")
     (tmp_path / "keys").write_text("# the first is used\n\nfrom-the-file-0123456789  # ours\n")

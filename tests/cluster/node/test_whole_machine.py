@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from hostless.cluster.node.caller import NodeError
+from hostless.cluster.node.frontend_probe import probe_frontend
 from hostless.cluster.node.messages import (
     Assignment,
     Check,
@@ -84,6 +85,13 @@ def test_a_node_that_answers_fails_its_probe_unless_etcd_lists_it(machine, monke
     monkeypatch.setattr("hostless.cluster.node.registered.REGISTER_SECONDS", 1)
     other_cluster = f"--etcd=http://{machine.duties['etcd'].address}/other"
     wait_until(lambda: ["not registered" in each for each in errors(other_cluster)] == [True] * 2)
+
+
+def test_a_frontend_fails_its_probe_until_it_serves_every_model(machine, monkeypatch):
+    monkeypatch.setattr("hostless.cluster.node.frontend_probe.MODELS_SECONDS", 0.1)
+    duty = machine.duties["frontend-0"]
+    assert probe_frontend(duty, ["tiny"]).tokens == 1
+    assert "does not serve 'other'" in probe_frontend(duty, ["tiny", "other"]).error
 
 
 def test_cpu_engines_have_cores_of_their_own(machine):
