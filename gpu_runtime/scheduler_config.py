@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from .._native import ffi
-from ..kernels.operations import Matmul, Rows, StepProgram
+from ..kernels.operations import Matmul, MixExperts, Operation, Rows, StepProgram
 from .capacity import Capacity
 from .options import EngineOptions
 
@@ -60,13 +60,18 @@ def config_for_parity(
 
 def attention_parity(program: StepProgram) -> int:
     """A token's multiply-adds in the matmuls, over those for each position that it attends to."""
-    matmuls = sum(
-        part.shape[0] * part.shape[1]
-        for operation in program.operations
-        if isinstance(operation, Matmul) and operation.input.rows is Rows.TOKENS
-        for part in operation.weight.parts
-    )
+    matmuls = sum(map(_multiply_adds, program.operations))
     return max(1, matmuls // (2 * program.layers * program.heads.query * program.heads.width))
+
+
+def _multiply_adds(operation: Operation) -> int:
+    """Those that every token costs."""
+    match operation:
+        case Matmul(weight=weight) if operation.input.rows is Rows.TOKENS:
+            return weight.expert_rows * weight.inputs
+        case MixExperts(gate_up=gate_up, down=down) if operation.input.rows is Rows.TOKENS:
+            return operation.chosen * sum(m.expert_rows * m.inputs for m in (gate_up, down))
+    return 0
 
 
 def _nanoseconds(seconds: float) -> int:

@@ -19,6 +19,7 @@ from ..gpu_runtime.models.dummy import DTYPE_NAMES
 from ..gpu_runtime.models.settings import Settings
 from ..gpu_runtime.models.weights import Dtype, from_float32
 from ..kernels.operations import Tensor
+from .tiny_experts import as_published
 
 _WORDS = (
     "user assistant system Hello The the and of to in is it that for you with was on are as this "
@@ -46,9 +47,35 @@ _CONFIG = {
     "bos_token_id": None,
     "eos_token_id": END_ID,
 }
+_GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.25,
+}
 _PARTICULARS: dict[str, dict[str, Any]] = {
     "mistral": {"sliding_window": 24},
     "qwen3": {"head_dim": 32},
+    "granite": _GRANITE,
+    "mixtral": {
+        "head_dim": 16,  # without it, `transformers` cannot scale Mixtral's RoPE
+        "num_local_experts": 4,
+        "num_experts_per_tok": 2,
+        "intermediate_size": 96,
+    },
+    "qwen3_moe": {
+        "head_dim": 32,
+        "num_experts": 8,
+        "num_experts_per_tok": 4,
+        "moe_intermediate_size": 48,
+        "norm_topk_prob": True,
+    },
+    "granitemoe": {
+        **_GRANITE,
+        "num_local_experts": 6,
+        "num_experts_per_tok": 3,
+        "intermediate_size": 40,
+    },
 }
 _MARK = "hostless_tiny_model"  # a key of config.json
 _FILES = (
@@ -85,7 +112,7 @@ def write_tiny_model(
     _write_tokenizer(folder)
     program = build_program(read_config(Settings(folder / "config.json", config)))
     tensors = {tensor.name: _random_values(tensor, seed) for tensor in program_tensors(program)}
-    _write_checkpoint(folder, tensors, stored_as, shards)
+    _write_checkpoint(folder, as_published(tensors, architecture), stored_as, shards)
     return folder
 
 

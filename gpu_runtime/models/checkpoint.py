@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ...errors import HostlessError
 from ...kernels.operations import Tensor
 from .config import EMBEDDING, LM_HEAD
+from .expert_names import respelt
 from .files import ModelFiles, damaged, quoted
 from .missing import missing_weights
 from .settings import Settings
@@ -58,12 +59,13 @@ class Checkpoint:
                 )
             raise self._mismatch(f"lacks {_some(missing)}")
         for tensor in tensors:
-            if (shape := self._stored[tensor.name].tensor.shape) != tensor.shape:
+            if (found := self._stored[tensor.name].tensor).shape != tensor.shape:
                 raise self._mismatch(
-                    f"has {tensor.name} of shape {quoted(shape)} and not {tensor.shape}"
+                    f"has {found.name} of shape {quoted(found.shape)} and not {tensor.shape}"
                 )
         if unused := sorted(self._stored.keys() - {tensor.name for tensor in tensors}):
-            raise self._mismatch(f"has {_some(unused)}, which nothing would read")
+            as_stored = [self._stored[name].tensor.name for name in unused]
+            raise self._mismatch(f"has {_some(as_stored)}, which nothing would read")
 
     def _add(self, stored: StoredTensor) -> None:
         name = stored.tensor.name
@@ -74,10 +76,11 @@ class Checkpoint:
                 f"{self._model} stores {quoted(name)} as {quoted(stored.dtype_name)}, which is "
                 "not supported; use the model's bf16, f16 or f32 version"
             )
-        if name in self._stored:
-            other = quoted(self._stored[name].path.name)
-            raise damaged(stored.path, f"holds {quoted(name)}, and so does {other}")
-        self._stored[name] = stored
+        for ours, piece in respelt(stored):
+            if ours in self._stored:
+                other = quoted(self._stored[ours].path.name)
+                raise damaged(stored.path, f"holds {quoted(name)}, and so does {other}")
+            self._stored[ours] = piece
 
     def _mismatch(self, cause: str) -> HostlessError:
         return HostlessError(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ...kernels.operations import Heads
+from .mixture import Mixture
 from .rope import Rope, read_rope
 from .settings import Settings
 
@@ -10,6 +11,14 @@ MAX_HEAD_DIM = 256
 MAX_LAYERS = 1024
 EMBEDDING = "model.embed_tokens.weight"
 LM_HEAD = "lm_head.weight"
+
+
+@dataclass(frozen=True)
+class Multipliers:
+    attention: float  # of the scores
+    embedding: float = 1.0
+    residual: float = 1.0  # of what attention and the MLP add to it
+    logits: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,9 @@ class DecoderConfig:
     output_bias: bool = False
     mlp_bias: bool = False
     qk_norm: bool = False
+    # A new field is None where it changes nothing, and so stays out of older models' digests.
+    mixture: Mixture | None = None
+    multipliers: Multipliers | None = None
 
     @property
     def layers(self) -> int:

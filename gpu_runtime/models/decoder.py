@@ -1,4 +1,4 @@
-"""Builds the step program of a pre-norm decoder with rotary attention and a gated MLP."""
+"""Builds the step program of a pre-norm decoder with rotary attention and gated MLPs or experts."""
 
 from collections.abc import Iterator
 from dataclasses import fields
@@ -11,6 +11,7 @@ from ...kernels.operations import (
     GatherLogitRows,
     Matmul,
     Matrix,
+    MixExperts,
     Operation,
     RmsNorm,
     RopeAngles,
@@ -21,7 +22,9 @@ from ...kernels.operations import (
     Tensor,
     Vector,
 )
-from .config import EMBEDDING, LM_HEAD, DecoderConfig
+from .config import EMBEDDING, LM_HEAD, DecoderConfig, Multipliers
+from .expert_names import expert_name, router_name
+from .mixture import Mixture
 
 
 def build_program(config: DecoderConfig) -> StepProgram:
@@ -36,9 +39,15 @@ def program_tensors(program: StepProgram) -> list[Tensor]:
 
 
 class _Decoder:
+    """The residual stream is kept divided by the residual multiplier, so that no branch is scaled.
+
+    Only norms read it, and they give the same if their epsilon is divided by the square.
+    """
+
     def __init__(self, config: DecoderConfig) -> None:
         self.config = config
         heads = config.heads
+        self.multipliers = config.multipliers or Multipliers(attention=heads.width**-0.5)
         self.residual = Buffer("residual", config.hidden)
         self.angles = Buffer("angles", heads.width)
         self.qkv = Buffer("qkv", (heads.query + 2 * heads.kv) * heads.width)
@@ -46,7 +55,8 @@ class _Decoder:
 
     def operations(self) -> Iterator[Operation]:
         config = self.config
-        yield Embed(self._table(EMBEDDING), self.residual)
+        scale = self.multipliers.embedding / self.multipliers.residual
+        yield Embed(self._table(EMBEDDING), self.residual, scale)
         yield RopeAngles(Constants(config.rope.frequencies), config.rope.scale, self.angles)
         last = config.layers - 1
         for layer in range(last):
@@ -60,7 +70,7 @@ class _Decoder:
         yield GatherLogitRows(self.residual, residual)
         yield GatherLogitRows(self.attended, attended)
         yield from self._output_and_mlp(last, attended, residual)
-        yield (norm := self._norm("model.norm", residual))
+        yield (norm := self._norm("model.norm", residual, self.multipliers.logits))
         logits = Buffer("logits", config.embedding_rows, Rows.LOGITS)
         yield Matmul(norm.output, self._table(EMBEDDING if config.tied else LM_HEAD), logits)
         yield Sample(logits)
@@ -80,7 +90,8 @@ class _Decoder:
             yield RopeKvWrite(self.qkv, self.angles, layer, query, key, config.norm_epsilon)
         else:
             yield RopeKvWrite(self.qkv, self.angles, layer)
-        yield Attention(self.qkv, self.attended, layer, heads.width**-0.5, config.windows[layer])
+        scale = self.multipliers.attention
+        yield Attention(self.qkv, self.attended, layer, scale, config.windows[layer])
 
     def _output_and_mlp(
         self, layer: int, attended: Buffer, residual: Buffer
@@ -90,15 +101,19 @@ class _Decoder:
         output = {f"{prefix}.self_attn.o_proj": config.hidden}
         yield _linear(attended, output, residual, config.output_bias, accumulate=True)
         yield (norm := self._norm(f"{prefix}.post_attention_layernorm", residual))
+        if config.mixture and layer in config.mixture.layers:
+            yield from _experts(config.mixture, prefix, norm.output, residual)
+            return
         activated = _buffer("activated", config.intermediate, residual.rows)
         gate_up = {f"{prefix}.mlp.{part}_proj": config.intermediate for part in ("gate", "up")}
         yield _linear(norm.output, gate_up, activated, config.mlp_bias, gated=True)
         down = {f"{prefix}.mlp.down_proj": config.hidden}
         yield _linear(activated, down, residual, config.mlp_bias, accumulate=True)
 
-    def _norm(self, module: str, source: Buffer) -> RmsNorm:
+    def _norm(self, module: str, source: Buffer, scale: float = 1.0) -> RmsNorm:
         normed = _buffer("normed", source.width, source.rows)
-        return RmsNorm(source, _norm_weight(module, source.width), normed, self.config.norm_epsilon)
+        epsilon = self.config.norm_epsilon / self.multipliers.residual**2
+        return RmsNorm(source, _norm_weight(module, source.width, scale), normed, epsilon)
 
     def _table(self, name: str) -> Matrix:
         return Matrix((Tensor(name, (self.config.embedding_rows, self.config.hidden)),))
@@ -108,8 +123,21 @@ def _buffer(name: str, width: int, rows: Rows) -> Buffer:
     return Buffer(name if rows is Rows.TOKENS else f"gathered_{name}", width, rows)
 
 
-def _norm_weight(module: str, width: int) -> Vector:
-    return Vector((Tensor(f"{module}.weight", (width,)),))
+def _norm_weight(module: str, width: int, scale: float = 1.0) -> Vector:
+    return Vector((Tensor(f"{module}.weight", (width,)),), scale)
+
+
+def _experts(mixture: Mixture, layer: str, source: Buffer, residual: Buffer) -> Iterator[Operation]:
+    def matrix(parts: tuple[str, ...], shape: tuple[int, int]) -> Matrix:
+        names = (expert_name(layer, n, part) for n in range(mixture.experts) for part in parts)
+        return Matrix(tuple(Tensor(name, shape) for name in names), len(parts) > 1, mixture.experts)
+
+    router = Matrix((Tensor(router_name(layer), (mixture.experts, source.width)),), exact=True)
+    scores = _buffer("expert_scores", mixture.experts, source.rows)
+    yield Matmul(source, router, scores)
+    gate_up = matrix(("gate", "up"), (mixture.intermediate, source.width))
+    down = matrix(("down",), (source.width, mixture.intermediate))
+    yield MixExperts(source, scores, gate_up, down, residual, mixture.chosen, mixture.renormalise)
 
 
 def _linear(

@@ -18,6 +18,10 @@ def digest(value: object) -> str:
     return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(value, order="sorted"))
 
 
+def config_digest(config: DecoderConfig) -> str:
+    return digest({name: value for name, value in vars(config).items() if value is not None})
+
+
 def compact(text: TextAssets) -> TextAssets:
     """Indentation and line ends in tokenizer.json do not count.
 
@@ -32,9 +36,10 @@ def named_settings(
 ) -> dict[str, dict[str, str]]:
     """The names are fixed and the values short, whatever the model's files hold."""
     rope = {f"RoPE {name}": value for name, value in rope_settings(file).items()}
+    settings = _decoder(config) | _optional(config) | rope
     return {
         "weights": {"dtype": "+".join(sorted(dtype.name.lower() for dtype in dtypes))},
-        "config": {name: _short(value) for name, value in (_decoder(config) | rope).items()},
+        "config": {name: _short(value) for name, value in settings.items()},
         "tokenizer": {
             "tokenizer": digest(text.tokenizer_json),
             "chat template": digest(text.chat_template),
@@ -64,6 +69,21 @@ def _decoder(config: DecoderConfig) -> dict[str, object]:
         "QK norm": config.qk_norm,
         "longest context": config.rope.max_positions,
     }
+
+
+def _optional(config: DecoderConfig) -> dict[str, object]:
+    named: dict[str, object] = {}
+    if mixture := config.mixture:
+        named |= {
+            "experts": mixture.experts,
+            "num_experts_per_tok": mixture.chosen,
+            "expert width": mixture.intermediate,
+            "norm_topk_prob": mixture.renormalise,
+            "layers with experts": len(mixture.layers),
+        }
+    if config.multipliers:
+        named |= {f"{name} multiplier": value for name, value in vars(config.multipliers).items()}
+    return named
 
 
 def _short(value: object) -> str:

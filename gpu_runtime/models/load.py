@@ -10,7 +10,7 @@ from .architectures import read_config
 from .checkpoint import Checkpoint
 from .config import DecoderConfig
 from .decoder import build_program, program_tensors
-from .digests import compact, digest, named_settings
+from .digests import compact, config_digest, digest, named_settings
 from .dummy import DummyWeights, config_dtype
 from .files import ModelFiles, quoted
 from .locate import locate
@@ -68,7 +68,7 @@ def load_model(
         vocab_size=vocab_size,
         max_positions=config.rope.max_positions,
         quantisation=FORMATS[quantization],
-        config_digest=digest(config),
+        config_digest=config_digest(config),
         tokenizer_digest=digest(compact_text),
         named_settings=named_settings(settings, config, dtypes, compact_text)
         | {"quantisation": {"quantization": quantization}},

@@ -26,6 +26,10 @@ class Settings:
         path = files.find(name)
         return cls(path, read_json(path)) if path else cls(Path(name), {})
 
+    def with_defaults(self, **defaults: Any) -> "Settings":
+        absent = {key: value for key, value in defaults.items() if key not in self}
+        return Settings(self.path, {**self.values, **absent}, self.prefix)
+
     def __contains__(self, key: str) -> bool:
         return self.values.get(key) is not None
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from ...kernels.operations import Constants, Matrix, StepProgram, Vector
-from .weights import Dtype, Weights
+from .weights import Dtype, Weights, to_float32
 
 Weight = Matrix | Vector | Constants
 
@@ -56,7 +56,10 @@ class WeightReader:
             digest.update(dtype.name.encode())
             for first, rows in self._weights.chunks(part):
                 digest.update(rows.data)
-                yield Chunk(index, first, dtype, rows)
+                if isinstance(weight, Vector) and weight.scale != 1:
+                    yield Chunk(index, first, Dtype.F32, to_float32(rows, dtype) * weight.scale)
+                else:
+                    yield Chunk(index, first, dtype, rows)
                 with self._bar_lock:
                     self._bar.update(rows.nbytes)
 

@@ -7,7 +7,7 @@ from ....errors import HostlessError
 from ..config import DecoderConfig
 from ..files import quoted, shown
 from ..settings import Settings
-from . import llama, mistral, qwen2, qwen3
+from . import granite, granitemoe, llama, mistral, mixtral, qwen2, qwen3, qwen3_moe
 
 
 class Architecture(NamedTuple):
@@ -20,6 +20,10 @@ ARCHITECTURES = {  # by the config's "model_type"
     "mistral": Architecture("MistralForCausalLM", mistral.read),
     "qwen2": Architecture("Qwen2ForCausalLM", qwen2.read),
     "qwen3": Architecture("Qwen3ForCausalLM", qwen3.read),
+    "granite": Architecture("GraniteForCausalLM", granite.read),
+    "mixtral": Architecture("MixtralForCausalLM", mixtral.read),
+    "qwen3_moe": Architecture("Qwen3MoeForCausalLM", qwen3_moe.read),
+    "granitemoe": Architecture("GraniteMoeForCausalLM", granitemoe.read),
 }
 
 

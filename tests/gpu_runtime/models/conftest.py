@@ -32,11 +32,13 @@ class Interpreter:
     def compute(self, op):
         match op:
             case ops.Embed():
-                return self.values(op.table)[self.ids]
+                return self.values(op.table)[self.ids] * op.scale
             case ops.RmsNorm():
                 return self.norm(self.buffers[op.input], op.weight, op.epsilon)
             case ops.Matmul():
                 return self.matmul(op)
+            case ops.MixExperts():
+                return self.mix_experts(op)
             case ops.RopeAngles():
                 positions = np.arange(len(self.ids), dtype=np.float32)
                 angles = np.outer(positions, np.float32(op.frequencies.values))
@@ -55,16 +57,28 @@ class Interpreter:
         )
 
     def norm(self, x, weight, epsilon):
-        return x / np.sqrt((x * x).mean(-1, keepdims=True) + epsilon) * self.values(weight)
+        scales = self.values(weight) * weight.scale
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + epsilon) * scales
 
     def matmul(self, op):
         y = self.buffers[op.input] @ self.values(op.weight).T
         if op.bias:
             y += self.values(op.bias)
         if op.weight.gated:
-            gate, up = np.split(y, 2, axis=1)
-            y = gate / (1 + np.exp(-gate)) * up
+            y = gated(y)
         return self.buffers[op.output] + y if op.accumulate else y
+
+    def mix_experts(self, op):
+        scores = self.buffers[op.scores]
+        ranks = np.argsort(-scores, kind="stable").argsort()
+        shares = np.exp(log_softmax(scores)) * (ranks < op.chosen)
+        if op.renormalise:
+            shares /= shares.sum(-1, keepdims=True)
+        gate_up, down = (np.split(self.values(m), m.experts) for m in (op.gate_up, op.down))
+        x = self.buffers[op.input]
+        return self.buffers[op.output] + sum(
+            shares[:, [n]] * (gated(x @ gate_up[n].T) @ down[n].T) for n in range(op.down.experts)
+        )
 
     def split_heads(self, qkv):
         heads = self.buffers[qkv].reshape(len(self.ids), -1, self.heads.width)
@@ -89,6 +103,11 @@ class Interpreter:
         visible = (age >= 0) & (age < (op.window or len(self.ids)))
         scores = np.where(visible, q @ k.swapaxes(1, 2) * op.scale, -np.inf)
         return (np.exp(log_softmax(scores)) @ v).swapaxes(0, 1).reshape(len(self.ids), -1)
+
+
+def gated(y):
+    gate, up = np.split(y, 2, axis=1)
+    return gate / (1 + np.exp(-gate)) * up
 
 
 def log_softmax(x):
