@@ -5,6 +5,7 @@ import os
 import threading
 
 from . import arguments
+from .fabric_flags import add_fabric_flags, fabric_options
 from .streams import announce
 
 
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also connect to this engine, and make a transfer",
     )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
-    arguments.add_fabric_flags(parser)
+    add_fabric_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -24,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     from ..cluster.doctor.findings import Verdict, as_json, as_text, worst
 
     findings = []
-    for finding in examine(arguments.fabric_options(args), args.engine):
+    for finding in examine(fabric_options(args), args.engine):
         findings.append(finding)
         if not args.json:
             announce(as_text(finding))

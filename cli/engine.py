@@ -13,14 +13,16 @@ from typing import Any, NoReturn
 from ..errors import HostlessError
 from ..gpu_runtime.options import MOST_FRONTENDS, ROLES, EngineOptions
 from . import arguments, signals, streams
+from .engine_flags import add_engine_flags, engine_options
 from .etcd_flags import add_etcd_flags, registrar
+from .fabric_flags import add_fabric_flags, fabric_options
 from .stop import Stop
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_engine_flags(parser)
+    add_engine_flags(parser)
     parser.add_argument(
         "--listen",
         type=arguments.address,
@@ -51,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: %(default)g)",
     )
     add_etcd_flags(parser, registers=True)
-    arguments.add_fabric_flags(parser, listens=True)
+    add_fabric_flags(parser, listens=True)
     arguments.add_common_flags(parser)
     # frontends/local_engine.py is its only user.
     parser.add_argument("--tether", type=int, action=_Tether, help=argparse.SUPPRESS)
@@ -105,13 +107,13 @@ def _host(args: argparse.Namespace, stop_requests: int, on_ready: Callable[[str]
     # Its own lock is a named semaphore, which can bring a tracking process and outlive a crash.
     tqdm.set_lock(threading.RLock())
     key = ClusterKey.load()
-    options = arguments.engine_options(args)
+    options = engine_options(args)
     if args.tether is not None:
         options = replace(options, role=None)
     with (
         registrar(args, "engine", key, stop.wanted) as register,
         closing(HandshakeServer(args.listen, key)) as handshakes,
-        closing(EngineFabrics(arguments.fabric_options(args), handshakes.address.host)) as fabrics,
+        closing(EngineFabrics(fabric_options(args), handshakes.address.host)) as fabrics,
         start_engine(options, key, fabrics=fabrics) as engine,
     ):
         fabrics.check_memlock(engine.slot, len(engine.memory.slots))

@@ -6,6 +6,7 @@ from ..frontends.routing.policies import POLICIES
 from ..nic.address import Address
 from . import arguments
 from .etcd_flags import add_etcd_flags, membership
+from .fabric_flags import add_fabric_flags
 from .frontend_flags import add_frontend_flags
 
 
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_etcd_flags(parser)
     add_frontend_flags(parser)
-    arguments.add_fabric_flags(parser)
+    add_fabric_flags(parser)
     arguments.add_common_flags(parser)
     parser.set_defaults(refuse=parser.error)
 

@@ -11,6 +11,7 @@ from ..kvfabric.pool.options import PoolOptions
 from ..kvfabric.pool.sizes import parse_size, shown
 from . import arguments, signals, streams
 from .etcd_flags import add_etcd_flags, registrar
+from .fabric_flags import add_fabric_flags, fabric_options
 from .stop import Stop
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="that writes to disk get after Ctrl-C or SIGTERM (default: %(default)g)",
     )
     add_etcd_flags(parser, registers=True)
-    arguments.add_fabric_flags(parser, listens=True)
+    add_fabric_flags(parser, listens=True)
 
 
 def size(text: str) -> int:
@@ -80,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
     with (
         registrar(args, "pool", key, stop.wanted) as register,
         closing(HandshakeServer(args.listen, key)) as handshakes,
-        closing(EngineFabrics(arguments.fabric_options(args), handshakes.address.host)) as fabrics,
+        closing(EngineFabrics(fabric_options(args), handshakes.address.host)) as fabrics,
     ):
 
         def on_ready() -> None:

@@ -5,13 +5,14 @@ from contextlib import closing
 from dataclasses import replace
 
 from . import arguments
+from .engine_flags import add_engine_flags, engine_arguments, engine_options
 from .frontend_flags import add_frontend_flags
 
 CONNECT_SECONDS = 60.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_engine_flags(parser)
+    add_engine_flags(parser)
     add_frontend_flags(parser)
     arguments.add_common_flags(parser)
 
@@ -23,9 +24,9 @@ def run(args: argparse.Namespace) -> int:
 
     sockets = bind(args.host, args.port)
     tls, settings = tls_files(args), server_settings(args)
-    options = arguments.engine_options(args)
+    options = engine_options(args)
     options = replace(options, max_frontends=max(options.max_frontends, args.workers))
-    with closing(LocalEngine(arguments.engine_arguments(options))) as engine:
+    with closing(LocalEngine(engine_arguments(options))) as engine:
         # The HTTP stack is slow to import, so that happens while the engine loads.
         from .serving import Serving
 

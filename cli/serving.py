@@ -20,7 +20,8 @@ from ..frontends.settings import ServerSettings
 from ..nic.address import LOOPBACK, Address
 from ..nic.cluster_key import ClusterKey
 from ..nic.descriptors import allow_descriptors
-from . import api_keys, arguments, signals, streams
+from . import api_keys, signals, streams
+from .fabric_flags import fabric_options
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Serving:
         plan = Plan(
             engines=engines,
             key=key,
-            fabric=arguments.fabric_options(self._args),
+            fabric=fabric_options(self._args),
             connect_timeout=connect_timeout,
             device_timeout=self._args.device_timeout,
             settings=self._settings,

@@ -18,8 +18,6 @@ from ..ringbuf.status import Load, Status
 from .name_follower import Listener, NameFollower
 from .node_reader import NodeReader
 
-__all__ = ["Listener", "Watcher"]
-
 log = logging.getLogger(__name__)
 
 # Each pause between looks is twice the last, up to the node's limit.

@@ -32,10 +32,6 @@ class Holders:
     def has_nodes(self) -> bool:
         return bool(self._entries)
 
-    @property
-    def bytes_used(self) -> int:
-        return self._keys.nbytes + self._bits.nbytes
-
     def admit(self, node: int, entries: int) -> None:
         """Makes room for a node, which holds nothing yet."""
         self.forget(node)

@@ -5,7 +5,8 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from ...kvfabric.watcher import Listener, Watcher
+from ...kvfabric.name_follower import Listener
+from ...kvfabric.watcher import Watcher
 from ...nic.fetcher import Fetcher
 from ...nic.kv_offer import KvOffer
 from ...ringbuf.status import BlockChange

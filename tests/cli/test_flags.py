@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from hostless.cli import arguments
+from hostless.cli import arguments, engine_flags
 from hostless.cli.parser import parse
 from hostless.gpu_runtime.options import EngineOptions
 
@@ -54,9 +54,9 @@ def test_a_bad_time_is_refused_with_its_range(text):
     ],
 )
 def test_options_survive_the_trip_to_the_engines_command_line(options):
-    args = parse(["engine", "--listen", "1", *arguments.engine_arguments(options)])
+    args = parse(["engine", "--listen", "1", *engine_flags.engine_arguments(options)])
     engines_own = {"served_model_name": [], "role": "both"}
-    assert vars(arguments.engine_options(args)) == vars(options) | engines_own
+    assert vars(engine_flags.engine_options(args)) == vars(options) | engines_own
 
 
 def test_underscores_are_taken_in_flags_and_kept_in_values():

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from hostless import frontends
-from hostless.cli.arguments import add_engine_flags
+from hostless.cli.engine_flags import add_engine_flags
 from hostless.frontends import LLM, HostlessError
 from hostless.frontends.client.fields import CHAT_KEYWORDS, GENERATE_KEYWORDS
 from hostless.frontends.client.options import EngineKeywords

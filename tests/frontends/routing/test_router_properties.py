@@ -1,5 +1,6 @@
 """Random clusters and prompts, against plain sets."""
 
+import pickle
 import random
 
 import pytest
@@ -98,13 +99,13 @@ def test_the_holders_agree_with_sets_as_the_table_grows(seed):
 def test_a_pool_with_more_names_than_fit_takes_bounded_memory_and_is_still_found(monkeypatch):
     monkeypatch.setattr(holders, "MOST_SLOTS", holders.FEWEST_SLOTS)
     table, rng = Holders(), random.Random(0)
-    empty = table.bytes_used
+    empty = len(pickle.dumps(table))
     table.admit(0, 2**31)
     prompts = [rng.randbytes(16 * 1000) for _ in range(2 * holders.MOST_SLOTS // 3000 * 2)]
     for names in prompts:
         table.add(0, names)
     depths = [table.depths(names, 1)[0] for names in prompts]
-    assert table.bytes_used == empty
+    assert len(pickle.dumps(table)) < 1.01 * empty
     assert 900 < min(depths) < 1000
 
     table.admit(0, 1)
