@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-ELEMENT_BYTES = {"bf16": 2, "fp16": 2, "fp32": 4, "i32": 4, "u32": 4, "i64": 8, "u64": 8}
+ELEMENT_BYTES = {"i8": 1, "bf16": 2, "fp16": 2, "fp32": 4, "i32": 4, "u32": 4, "i64": 8, "u64": 8}
 ALIGNMENT = 16
 
 Constant = int | float | bool | str

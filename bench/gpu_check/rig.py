@@ -15,7 +15,11 @@ import torch
 
 from ...gpu_runtime.cuda.driver import CudaError, Gpu, call
 from ...gpu_runtime.cuda.functions import Functions
+from ...gpu_runtime.cuda.matrix_rows import matrix_bytes, matrix_element, stored_rows
 from ...gpu_runtime.cuda.tuning.timing import seconds
+from ...gpu_runtime.models.quantization import GROUP, quantise
+from ...gpu_runtime.models.weight_reader import Chunk
+from ...gpu_runtime.models.weights import Dtype
 from ...kernels.launches import ELEMENT_BYTES, Launch, Pointer
 from ...kernels.operations import Buffer, Constants, Heads, Matrix, Rows, Vector
 from ...kernels.step import (
@@ -121,9 +125,20 @@ class Rig:
     def put(self, place: Buffer | Matrix | Vector, values: torch.Tensor) -> None:
         """Rounds to the place's type. A buffer's first rows are set, and the others stay."""
         pointer = self.buffer(place) if isinstance(place, Buffer) else self.weight(place)
-        if not isinstance(place, Vector):
-            values = _padded(values, torch.nan if isinstance(place, Buffer) else 0)
-        self.write(pointer, values)
+        if isinstance(place, Matrix) and place.quantised:
+            self.gpu.upload(pointer.address, stored_rows(place, _chunk(values), Dtype.F32))
+        elif isinstance(place, Vector):
+            self.write(pointer, values)
+        else:
+            self.write(pointer, _padded(values, torch.nan if isinstance(place, Buffer) else 0))
+
+    def as_stored(self, matrix: Matrix, values: torch.Tensor) -> torch.Tensor:
+        """What `put` makes of them, in float32. A matmul rounds that to the model's type."""
+        if not matrix.quantised:
+            return values.to(self.dtype).float()
+        steps, scales = map(torch.from_numpy, quantise(matrix, _chunk(values)))
+        scales = scales.view(torch.bfloat16).float().repeat_interleave(GROUP, dim=1)
+        return (steps * scales)[:, : matrix.inputs]
 
     def get(self, buffer: Buffer, *, unused_rows: bool = False) -> torch.Tensor:
         """The step's rows, or all the bucket's, without their padding."""
@@ -172,8 +187,8 @@ class Rig:
             elif isinstance(weight, Vector):
                 pointer = self.allocate("fp32", sum(part.shape[0] for part in weight.parts), 0)
             else:
-                count = sum(part.shape[0] * row_stride(part.shape[1]) for part in weight.parts)
-                pointer = self.allocate(self.step.dtype, count, 0)
+                element = matrix_element(weight, self.step.dtype)
+                pointer = self.allocate(element, matrix_bytes(weight) // ELEMENT_BYTES[element], 0)
             self._places[weight] = pointer
         return self._places[weight]
 
@@ -202,6 +217,10 @@ class Rig:
         address = self.allocate("i32", words.size).address
         self.gpu.upload(address, words)
         return address
+
+
+def _chunk(values: torch.Tensor) -> Chunk:
+    return Chunk(0, 0, Dtype.F32, values.float().contiguous().numpy())
 
 
 def _padded(values: torch.Tensor, fill: float) -> torch.Tensor:

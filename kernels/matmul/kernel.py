@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from .weights import product, row_starts
+
 # Tiles run down this many tiles of rows before they move on to the next columns, so that the
 # blocks that run together share their inputs and their weights in L2.
 GROUP = tl.constexpr(16)
@@ -38,13 +40,13 @@ def matmul(
     row_tiles, column_tiles = tl.cdiv(rows, ROWS), tl.cdiv(outputs, WIDTH)
     tiles = row_tiles * column_tiles
     for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=STREAMED):
-        row_tile, column_tile = _place(tile, row_tiles, column_tiles)
+        row_tile, column_tile = place(tile, row_tiles, column_tiles)
         row = row_tile * ROWS + tl.arange(0, ROWS)
         live = (row < rows)[:, None]
-        weight_row = _weight_rows(column_tile * WIDTH, outputs, COLUMNS, GATED)
-        sums = _product(
+        weight_row = weight_rows(column_tile * WIDTH, outputs, COLUMNS, GATED)
+        sums = product(
             input + row.to(tl.int64) * input_stride,
-            weight + weight_row.to(tl.int64) * input_stride,
+            row_starts(weight, weight_row, input_stride),
             live,
             inputs,
             DEPTH,
@@ -61,13 +63,13 @@ def matmul(
                 sums = _add_parts(parts, live, SPLITS)
             if BIASED:
                 sums += tl.load(bias + weight_row)[None, :]
-            result = _activate(sums) if GATED else sums
+            result = activate(sums) if GATED else sums
             output_rows = output + row.to(tl.int64) * output_stride
-            _store(result, output_rows, live, column_tile * WIDTH, output_stride, ACCUMULATE)
+            store(result, output_rows, live, column_tile * WIDTH, output_stride, ACCUMULATE)
 
 
 @triton.jit
-def _place(tile, row_tiles, column_tiles):
+def place(tile, row_tiles, column_tiles):
     first = tile // (GROUP * column_tiles) * GROUP
     height = tl.minimum(row_tiles - first, GROUP)
     within = tile - first * column_tiles
@@ -75,7 +77,7 @@ def _place(tile, row_tiles, column_tiles):
 
 
 @triton.jit
-def _weight_rows(first, outputs, COLUMNS: tl.constexpr, GATED: tl.constexpr):
+def weight_rows(first, outputs, COLUMNS: tl.constexpr, GATED: tl.constexpr):
     """Gate and up rows alternate, so that one product serves both and one thread holds each pair.
 
     Columns past the last repeat it, and the loop needs no mask for them.
@@ -86,40 +88,6 @@ def _weight_rows(first, outputs, COLUMNS: tl.constexpr, GATED: tl.constexpr):
     else:
         rows = tl.minimum(first + column, outputs - 1)
     return rows
-
-
-@triton.jit
-def _product(
-    input_rows,
-    weight_rows,
-    live,
-    inputs,
-    DEPTH: tl.constexpr,
-    SPLITS: tl.constexpr,
-    RAGGED: tl.constexpr,
-):
-    """Over this block's share of the inputs."""
-    steps = tl.cdiv(inputs, DEPTH)
-    first, end = 0, steps
-    if SPLITS > 1:
-        first = steps * tl.program_id(1) // SPLITS
-        end = steps * (tl.program_id(1) + 1) // SPLITS
-    depth = tl.arange(0, DEPTH)
-    left = input_rows[:, None] + (first * DEPTH + depth)[None, :]
-    right = weight_rows[None, :] + (first * DEPTH + depth)[:, None]
-    sums = tl.zeros((input_rows.shape[0], weight_rows.shape[0]), tl.float32)
-    for step in range(first, end):
-        if RAGGED:
-            inside = depth < inputs - step * DEPTH
-            values = tl.load(left, live & inside[None, :], 0.0)
-            weights = tl.load(right, inside[:, None], 0.0)
-        else:
-            values = tl.load(left, live, 0.0)
-            weights = tl.load(right)
-        sums = tl.dot(values, weights, sums)
-        left += DEPTH
-        right += DEPTH
-    return sums
 
 
 @triton.jit
@@ -142,20 +110,20 @@ def _add_parts(parts, live, SPLITS: tl.constexpr):
 
 
 @triton.jit
-def _activate(sums):
+def activate(sums):
     gate, up = tl.split(tl.reshape(sums, (sums.shape[0], sums.shape[1] // 2, 2)))
     return gate * tl.sigmoid(gate) * up
 
 
 @triton.jit
-def _store(result, output_rows, live, first, output_stride, ACCUMULATE: tl.constexpr):
+def store(result, output_rows, live, first, output_stride, ACCUMULATE: tl.constexpr):
     """A large tile goes in pieces, since no registers are left for a second copy of it."""
     WIDTH: tl.constexpr = result.shape[1]
     if result.numel > STORED_AT_ONCE:
         halves = tl.reshape(result, (result.shape[0], 2, WIDTH // 2))
         left, right = tl.split(tl.permute(halves, (0, 2, 1)))
-        _store(left, output_rows, live, first, output_stride, ACCUMULATE)
-        _store(right, output_rows, live, first + WIDTH // 2, output_stride, ACCUMULATE)
+        store(left, output_rows, live, first, output_stride, ACCUMULATE)
+        store(right, output_rows, live, first + WIDTH // 2, output_stride, ACCUMULATE)
     else:
         column = first + tl.arange(0, WIDTH)
         target = output_rows[:, None] + column[None, :]

@@ -39,6 +39,7 @@ class Product:
     tile: Tile | None = None
     dtype: str = "bf16"
     biased: bool = False
+    quantised: bool = False
 
     def __call__(self, gpu: Gpu) -> float:
         op, chip = self._operation(), replace(gpu.chip, multiprocessors=MULTIPROCESSORS)
@@ -70,7 +71,7 @@ class Product:
         biases = tuple(Tensor(f"{part}.bias", (self.outputs,)) for part in parts)
         return Matmul(
             Buffer("normed", self.inputs, rows),
-            Matrix(weights, gated=len(parts) == 2),
+            Matrix(weights, gated=len(parts) == 2, quantised=self.quantised),
             Buffer(self.output, self.outputs, rows),
             Vector(biases) if self.biased else None,
             accumulate=self.output == "residual",
@@ -87,6 +88,7 @@ class Product:
         weights = (random(shape.weight_rows, self.inputs) / self.inputs**0.5).to(rig.dtype)
         rig.put(op.input, values)
         rig.put(op.weight, weights)
+        weights = rig.as_stored(op.weight, weights).to(rig.dtype)
         expected: torch.Tensor = values.double() @ weights.double().T
         if op.bias:
             rig.put(op.bias, bias := random(shape.weight_rows))
