@@ -67,7 +67,7 @@ class _StepMemory:
         self, program: ops.StepProgram, bucket: Bucket, weights: WeightLayout, addresses: Addresses
     ) -> None:
         self._bucket, self._weights, self._addresses = bucket, weights, addresses
-        self._in_float32 = set(map(_float32_buffer, program.operations))
+        self._in_float32 = float32_buffers(program)
 
     def buffer(self, buffer: ops.Buffer) -> Pointer:
         element = "fp32" if buffer in self._in_float32 else ELEMENTS[self._weights.dtype]
@@ -84,11 +84,17 @@ class _StepMemory:
         return Pointer(self._addresses.area(area, count * ELEMENT_BYTES[element]), element)
 
 
+def float32_buffers(program: ops.StepProgram) -> set[ops.Buffer]:
+    """The residual stream, the angles, the experts' scores and the logits."""
+    return {buffer for buffer in map(_float32_buffer, program.operations) if buffer}
+
+
 def _float32_buffer(operation: ops.Operation) -> ops.Buffer | None:
-    """The residual stream, the angles and the logits."""
     match operation:
         case ops.Embed() | ops.RopeAngles() | ops.Matmul(accumulate=True):
             return operation.output
+        case ops.MixExperts():
+            return operation.scores
         case ops.Sample():
             return operation.logits
     return None
