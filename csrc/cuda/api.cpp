@@ -18,11 +18,13 @@ HlSchedulerView view_of(const Batch& batch, const Seats& seats, uint64_t batch_a
   view.sequences = batch_at + offsetof(Batch, sequences);
   view.decodes = batch_at + offsetof(Batch, decodes);
   view.tokens = batch_at + offsetof(Batch, tokens);
+  view.decode_tokens = batch_at + offsetof(Batch, decode_tokens);
   view.logit_rows = batch_at + offsetof(Batch, logit_rows);
   view.seat = address(batch.seat);
   view.first_token = address(batch.first_token);
   view.token_count = address(batch.token_count);
   view.token_id = address(batch.token_id);
+  view.token_seat = address(batch.token_seat);
   view.position = address(batch.position);
   view.kv_block = address(batch.kv_block);
   view.row_token = address(batch.row_token);

@@ -14,9 +14,9 @@ typedef struct {
 
 // The fields of SchedulerView in kernels/step.py.
 typedef struct {
-  uint64_t sequences, decodes, tokens, logit_rows;
+  uint64_t sequences, decodes, tokens, decode_tokens, logit_rows;
   uint64_t seat, first_token, token_count;
-  uint64_t token_id, position, kv_block;
+  uint64_t token_id, token_seat, position, kv_block;
   uint64_t row_token, row_seat, chosen;
   uint64_t prompt_tokens, length, sampling, stop_id_count, bias_count, mask, mask_owner;
   HlTable alternatives, seat_tokens, blocks, stop_ids, biases;

@@ -21,7 +21,10 @@ typedef struct {
   uint64_t pulled_blocks;
   uint64_t missed_pulls;     // that the mover ended short
   uint64_t abandoned_pulls;  // that made no progress in time
-  uint64_t padding[7];
+  uint64_t drafts;  // decodes that had one. These three are 0 from a release without speculation
+  uint64_t draft_tokens;
+  uint64_t accepted_tokens;
+  uint64_t padding[4];
 } HlLoad;
 
 // The mover writes these, each by itself.
@@ -94,6 +97,7 @@ static_assert(sizeof(HlLoad) == sizeof(HlStatus) && sizeof(HlDirectoryHead) == 2
 static_assert(sizeof(HlPull) == 128 + 20 * HL_PULL_BLOCKS && HL_PULL_BLOCKS < HL_PULL_ENDED, "");
 static_assert(sizeof(HlBlockContents) == 88, "");
 HL_ASSERT_OFFSET(HlLoad, abandoned_pulls, 64);
+HL_ASSERT_OFFSET(HlLoad, accepted_tokens, 88);
 HL_ASSERT_OFFSET(HlDirectoryHead, mover, 128);
 HL_ASSERT_OFFSET(HlPull, report, 64);
 HL_ASSERT_OFFSET(HlPull, names, 128);

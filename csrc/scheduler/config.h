@@ -4,6 +4,7 @@
 #include "ring/wire.h"
 
 #define HL_MAX_CONNECTIONS 64
+#define HL_TOKEN_TIME 256
 
 typedef struct {
   HlName name_key;
@@ -27,6 +28,11 @@ typedef struct {
   uint64_t pull_timeout_ns;  // of a pull's making no progress
   // The cap on blocks that the mover may write to, which no request can count on. 0: no pulls.
   uint32_t most_reserved_blocks;
+  uint32_t speculates;
+  // What drafts are weighed by. A step takes this time whatever is in it, and HL_TOKEN_TIME for
+  // each decoded or drafted token, and as much again for each `decode_parity` of its context.
+  uint32_t step_overhead;
+  uint32_t decode_parity;
 } HlSchedulerConfig;
 
 enum { HL_RUN = 0, HL_DRAIN = 1, HL_STOP = 2 };
@@ -48,5 +54,5 @@ typedef struct {
 } HlControl;
 
 #ifdef __cplusplus
-static_assert(sizeof(HlSchedulerConfig) == 128 && sizeof(HlControl) == 2064, "");
+static_assert(sizeof(HlSchedulerConfig) == 136 && sizeof(HlControl) == 2064, "");
 #endif

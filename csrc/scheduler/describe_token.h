@@ -10,6 +10,7 @@ HL_FN void describe_token(State& s, uint32_t sequence, uint32_t offset) {
   const uint32_t seat = batch.seat[sequence], token = batch.first_token[sequence] + offset;
   const uint32_t position = s.seats.computed[seat] + offset;
   batch.token_id[token] = s.seats.tokens[seat][position];
+  batch.token_seat[token] = seat;
   batch.position[token] = position;
   batch.kv_block[token] = s.seats.blocks[seat][position / HL_BLOCK_TOKENS];
 

@@ -1,6 +1,7 @@
-// Builds one step's batch: every running decode, then prompt chunks.
+// Builds one step's batch: every running decode with its draft, then prompt chunks.
 #pragma once
 
+#include "scheduler/drafting.h"
 #include "scheduler/prompts.h"
 
 namespace hl {
@@ -14,23 +15,32 @@ HL_FN void add_decodes(Team& team, State& s) {
     return seats.resident(seat) && seats.uncomputed(seat) == 1 && !s.paused(seat) &&
            !seats.mask_is_late[seat];
   });
+  const uint32_t drafted = add_drafts(team, s, decodes), tokens = decodes + drafted;
+  if (drafted > 0) {
+    team.scan(
+        decodes, [&](uint32_t i) { return batch.token_count[i]; },
+        [&](uint32_t i, uint32_t first_token, uint32_t) { batch.first_token[i] = first_token; });
+  }
+  const auto count_of = [&](uint32_t i) { return drafted > 0 ? batch.token_count[i] : 1; };
   const uint32_t rows = team.scan(
-      decodes, [&](uint32_t i) { return seats.logit_rows(batch.seat[i], 1); },
+      decodes, [&](uint32_t i) { return seats.logit_rows(batch.seat[i], count_of(i)); },
       [&](uint32_t i, uint32_t first_row, uint32_t row_count) {
-        batch.first_token[i] = i;
-        batch.token_count[i] = 1;
+        if (drafted == 0) {
+          batch.first_token[i] = i;
+          batch.token_count[i] = 1;
+        }
         batch.first_row[i] = first_row;
         batch.row_count[i] = row_count;
-        describe_token(s, i, 0);
+        for (uint32_t offset = 0; offset < count_of(i); offset++) describe_token(s, i, offset);
       });
   // In blocks, so that the sum stays within 32 bits.
   const uint64_t context =
-      sum(team, decodes, [&](uint32_t i) { return batch.position[i] / HL_BLOCK_TOKENS; });
+      sum(team, tokens, [&](uint32_t i) { return batch.position[i] / HL_BLOCK_TOKENS; });
   team.once([&] {
-    batch.sequences = batch.decodes = batch.tokens = decodes;
+    batch.sequences = batch.decodes = decodes;
+    batch.tokens = batch.decode_tokens = tokens;
     batch.logit_rows = rows;
-    s.pacer.planned_work =
-        uint64_t(decodes) * s.config.attention_parity + context * HL_BLOCK_TOKENS;
+    s.pacer.planned_work = uint64_t(tokens) * s.config.attention_parity + context * HL_BLOCK_TOKENS;
   });
 }
 

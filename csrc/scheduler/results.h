@@ -1,15 +1,16 @@
 // Takes in a finished step: token events, new tokens, endings, and names for the blocks it filled.
 #pragma once
 
+#include "scheduler/drafting.h"
 #include "scheduler/endings.h"
 #include "scheduler/prefixes.h"
 
 namespace hl {
 
-// 0 for a row that missed its mask, and for a request that is ending: that reports nothing more.
+// 0 for a row with no token, and for a request that is ending: that reports nothing more.
 HL_FN uint32_t token_event_bytes(const State& s, uint32_t row) {
   const uint32_t seat = s.batch.row_seat[row];
-  if (s.seats.ending[seat] || s.batch.chosen[row].token == kMaskMissed) return 0;
+  if (s.seats.ending[seat] || s.batch.chosen[row].token >= s.config.vocab_size) return 0;
   const uint32_t alternatives = alternative_count(s.seats.sampling[seat], s.config.vocab_size);
   return uint32_t(sizeof(HlToken) + alternatives * sizeof(HlLogprob));
 }
@@ -59,7 +60,7 @@ HL_FN void report_tokens(Team& team, State& s) {
   }
 }
 
-// Returns how many tokens the sequence gained.
+// Returns whether the sequence's last row gave it a token.
 HL_FN uint32_t advance(State& s, uint32_t sequence) {
   Seats& seats = s.seats;
   const Batch& batch = s.batch;
@@ -80,6 +81,7 @@ HL_FN uint32_t advance(State& s, uint32_t sequence) {
     }
     if (seats.masked_count > 0) seats.stop_awaiting_mask(seat);  // it may have been preempted
     seats.tokens[seat][seats.length[seat]++] = token;
+    seats.guess[seat].follow(seats.tokens[seat], token);
     if (seats.stops_at(seat, token)) seats.ending[seat] = HL_END_STOP;
   }
   const uint32_t limit = seats.limit[seat];
@@ -118,6 +120,7 @@ HL_FN void publish_full_blocks(Team& team, State& s) {
 
 template <class Team>
 HL_FN void apply_results(Team& team, State& s) {
+  const uint32_t accepted = verify_drafts(team, s);
   fail_unusable_rows(team, s);
   report_tokens(team, s);
   const uint32_t generated =
@@ -127,7 +130,7 @@ HL_FN void apply_results(Team& team, State& s) {
   team.once([&] {
     s.status.steps++;
     s.status.computed_tokens += s.batch.tokens;
-    s.status.generated_tokens += generated;
+    s.status.generated_tokens += accepted + generated;
   });
 }
 

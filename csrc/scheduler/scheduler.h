@@ -125,7 +125,7 @@ HL_FN bool prepare_batch(Team& team, State& s, uint64_t now_ns) {
 template <class Team>
 HL_FN void take_results(Team& team, State& s, uint64_t now_ns) {
   team.once([&] {
-    s.pacer.measure(s.config, s.batch.tokens, now_ns);
+    s.pacer.measure(s.config, s.batch.tokens - s.batch.drafted_tokens(), now_ns);
     s.load.step_ns = now_ns - s.pacer.planned_at_ns;
   });
   apply_results(team, s);

@@ -4,6 +4,7 @@
 #include "ring/ring.h"
 #include "scheduler/arena.h"
 #include "scheduler/config.h"
+#include "scheduler/guess.h"
 
 namespace hl {
 
@@ -24,7 +25,8 @@ struct Seats {
   uint32_t* next_output;    // the position that the next token event reports
   uint32_t* limit;          // the length at which it ends
   uint32_t* cached_tokens;  // kNone until it first becomes resident
-  Table<uint32_t> tokens;
+  Table<uint32_t> tokens;   // during a step, a draft may follow the known ones
+  Guess* guess;
 
   uint32_t* block_count;
   uint32_t* known_names;
@@ -61,6 +63,7 @@ struct Seats {
     arena.carve(planned_step, seats);
     arena.carve(unserved_ns, seats);
     arena.carve(handle, seats);
+    arena.carve(guess, seats);
     arena.carve(tenant, seats);
     arena.carve(source, seats);
     arena.carve(sampling, seats);

@@ -32,11 +32,13 @@ struct State {
   uint64_t polled_at_ns;
   uint64_t* record;    // the private copy of the command being handled
   uint32_t* selected;  // scratch, with room for every seat
+  Stripe* stripes;     // scratch
 
   HL_FN void carve(Arena& arena) {
     arena.carve(connections, config.connections);
     arena.carve(record, kMaxRecordWords);
     arena.carve(selected, config.seats);
+    arena.carve(stripes, config.speculates ? Stripe::kMostInAStep : 0);
     batch.carve(arena, config);
     pool.carve(arena, config.blocks);
     pulls.carve(arena);

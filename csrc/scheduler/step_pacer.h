@@ -33,6 +33,7 @@ struct StepPacer {
     return greater(target_ns * 1000 / picoseconds_per_work, 2 * decode_work) - decode_work;
   }
 
+  // `tokens` leaves drafts out.
   HL_FN void measure(const HlSchedulerConfig& config, uint32_t tokens, uint64_t now_ns) {
     // A small step is bound by reading the weights, which says little about a chunk.
     if (tokens < config.min_chunk && picoseconds_per_work != 0) return;
