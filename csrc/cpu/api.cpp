@@ -50,6 +50,29 @@ void hl_cpu_pack(const HlPackedMatrix* matrix, const void* rows, uint32_t first,
   }
 }
 
+void hl_cpu_pack_int8(const HlPackedMatrix* matrix, const int8_t* values, const uint16_t* scales,
+                      uint32_t first, uint32_t count, uint32_t part) {
+  const uint32_t lanes = matrix->lanes, per_panel = matrix->gated ? lanes : 2 * lanes;
+  const hl::cpu::Int8Layout layout(lanes);
+  const uint64_t panel_bytes = layout.panel_bytes(matrix->inputs);
+  for (uint32_t output = first; output < first + count; output++) {
+    const uint32_t column = output % per_panel + (matrix->gated ? part * lanes : 0);
+    const uint32_t scale_at = hl::cpu::place_in_panel(HL_BF16, lanes, column) * sizeof *scales;
+    uint8_t* const panel = static_cast<uint8_t*>(matrix->panels) + output / per_panel * panel_bytes;
+    for (uint8_t* group = panel; group < panel + panel_bytes; group += layout.group_bytes) {
+      memcpy(group + scale_at, scales++, sizeof *scales);
+      for (uint32_t k = 0; k < HL_INT8_GROUP; k += 2, values += 2) {
+        memcpy(group + layout.value_at(k, column), values, 2);
+      }
+    }
+  }
+}
+
+uint64_t hl_cpu_panel_bytes(uint32_t dtype, uint32_t lanes, uint32_t inputs) {
+  if (dtype == HL_INT8) return hl::cpu::Int8Layout(lanes).panel_bytes(inputs);
+  return uint64_t(inputs) * 2 * lanes * (dtype == HL_F32 ? sizeof(float) : sizeof(uint16_t));
+}
+
 uint64_t hl_cpu_block_bytes(const HlKvShape* shape) {
   return hl::cpu::KvLayout(*shape).block_size * sizeof(uint16_t);
 }

@@ -31,6 +31,12 @@ typedef struct {
 void hl_cpu_pack(const HlPackedMatrix* matrix, const void* rows, uint32_t first, uint32_t count,
                  uint32_t part);
 
+// The same for an HL_INT8 matrix, from what hl_quantise_int8 makes of rows padded to whole groups.
+void hl_cpu_pack_int8(const HlPackedMatrix* matrix, const int8_t* values, const uint16_t* scales,
+                      uint32_t first, uint32_t count, uint32_t part);
+
+uint64_t hl_cpu_panel_bytes(uint32_t dtype, uint32_t lanes, uint32_t inputs);
+
 uint64_t hl_cpu_block_bytes(const HlKvShape* shape);
 
 // Asks for huge pages behind a memory file, best before it is filled. It is only a hint.

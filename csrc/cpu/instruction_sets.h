@@ -25,7 +25,9 @@ inline bool has_avx2() {
          __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
-inline bool has_avx512() { return has_avx2() && __builtin_cpu_supports("avx512f"); }
+inline bool has_avx512() {
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw");
+}
 
 #define HL_FOR_EACH_INSTRUCTION_SET(X) \
   X(avx512, 16, has_avx512) X(avx2, 8, has_avx2) X(portable, 4, always)

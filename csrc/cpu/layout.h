@@ -10,6 +10,26 @@ constexpr uint32_t place_in_panel(uint32_t dtype, uint32_t lanes, uint32_t outpu
   return dtype == HL_BF16 ? output % lanes * 2 + output / lanes : output;
 }
 
+// An int8 panel is a run of groups. A group has each output's scale, as a row of a bf16 panel, and
+// then its weights as [pair of inputs][output][2].
+struct Int8Layout {
+  uint32_t pair_bytes, values_at, group_bytes;
+
+  explicit constexpr Int8Layout(uint32_t lanes)
+      : pair_bytes(2 * lanes * 2),
+        values_at(2 * lanes * sizeof(uint16_t)),
+        group_bytes(values_at + HL_INT8_GROUP / 2 * pair_bytes) {}
+
+  constexpr uint64_t panel_bytes(uint32_t inputs) const {
+    return uint64_t(ceil_div<uint32_t>(inputs, HL_INT8_GROUP)) * group_bytes;
+  }
+
+  // Within a group.
+  constexpr uint32_t value_at(uint32_t input, uint32_t output) const {
+    return values_at + input / 2 * pair_bytes + output * 2 + input % 2;
+  }
+};
+
 // A block is [layer][KV head][keys, values] in float16, counted here in elements. Keys are
 // [dimension][token] and values [token][dimension]: each is then a panel for its own product.
 struct KvLayout {

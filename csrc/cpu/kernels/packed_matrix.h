@@ -11,12 +11,14 @@
 #include <utility>
 
 #include "cpu/kernels/float_format.h"
+#include "cpu/kernels/int8_format.h"
 
 namespace hl::cpu::HL_BUILD {
 
 template <class Body>
 auto with_format(uint32_t dtype, Body body) {
   if (dtype == HL_BF16) return body(FloatFormat<HL_BF16>{});
+  if (dtype == HL_INT8) return body(Int8Format{});
   if (dtype == HL_F16) return body(FloatFormat<HL_F16>{});
   return body(FloatFormat<HL_F32>{});
 }
