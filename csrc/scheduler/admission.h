@@ -134,6 +134,7 @@ HL_FN void fill_seat(Seats& seats, uint32_t seat, const HlRequest& request, bool
   seats.awaited_blocks[seat] =
       pulls ? lesser(offered_blocks(request), seats.cacheable_blocks(seat)) : 0;
   seats.pull[seat] = kNone;
+  seats.guess[seat] = {};
 }
 
 HL_FN void assign_mask(State& s, uint32_t seat, uint32_t mask_slot) {
