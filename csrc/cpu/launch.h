@@ -20,7 +20,8 @@ enum {
   HL_OP_ROPE_KV_WRITE = 4,
   HL_OP_ATTENTION = 5,
   HL_OP_GATHER_LOGIT_ROWS = 6,
-  HL_OP_SAMPLE = 7
+  HL_OP_SAMPLE = 7,
+  HL_OP_MIX_EXPERTS = 8
 };
 
 // Rows of floats in the activations.
@@ -29,6 +30,16 @@ typedef struct {
   uint32_t width;
   uint32_t stride;  // in floats
 } HlBuffer;
+
+// The operation's own weight is gate and up. Each expert is a packed matrix, one after another.
+typedef struct {
+  HlBuffer scores;  // as wide as there are experts
+  uint64_t down;    // a byte offset into the weights
+  uint32_t down_dtype;
+  uint32_t width;  // of an expert's hidden layer
+  uint32_t chosen;
+  uint32_t renormalise;
+} HlExperts;
 
 typedef struct {
   uint32_t kind;
@@ -44,6 +55,7 @@ typedef struct {
   uint32_t layer;
   uint32_t window;
   float scalar;  // an epsilon or a scale
+  HlExperts experts;
 } HlOperation;
 
 typedef struct {

@@ -24,7 +24,9 @@ def lower(op: ops.Operation, weights: WeightPlan, activations: ActivationPlan) -
 
     match op:
         case ops.Embed():
-            return record(lib.HL_OP_EMBED, op.output, op.output, **matrix(op.table))
+            return record(
+                lib.HL_OP_EMBED, op.output, op.output, scalar=op.scale, **matrix(op.table)
+            )
         case ops.RmsNorm():
             weight = weights.offset(op.weight)
             return record(lib.HL_OP_RMS_NORM, op.input, op.output, weight=weight, scalar=op.epsilon)
@@ -36,6 +38,19 @@ def lower(op: ops.Operation, weights: WeightPlan, activations: ActivationPlan) -
                 second=weights.offset(op.bias),
                 accumulate=op.accumulate,
                 **matrix(op.weight),
+            )
+        case ops.MixExperts():
+            down = matrix(op.down)
+            experts = {
+                "scores": activations.places[op.scores],
+                "down": down["weight"],
+                "down_dtype": down["dtype"],
+                "width": op.down.inputs,
+                "chosen": op.chosen,
+                "renormalise": op.renormalise,
+            }
+            return record(
+                lib.HL_OP_MIX_EXPERTS, op.input, op.output, experts=experts, **matrix(op.gate_up)
             )
         case ops.RopeAngles():
             table = weights.offset(op.frequencies)

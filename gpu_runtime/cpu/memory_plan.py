@@ -22,6 +22,7 @@ class Packed:
     dtype: Dtype
     inputs: int
     gated: bool
+    expert_bytes: int  # each expert is packed by itself, straight after the one before
 
 
 class WeightPlan:
@@ -41,18 +42,19 @@ class WeightPlan:
         return self.places[weight].offset if weight else 0
 
     def _place(self, weight: Weight, gated: bool) -> Packed:
-        dtype, inputs = Dtype.F32, 1
+        dtype, inputs, experts = Dtype.F32, 1, 1
         if isinstance(weight, Constants):
             outputs = len(weight.values)
         else:
             outputs = sum(part.shape[0] for part in weight.parts)
         if isinstance(weight, Matrix):
-            inputs = weight.parts[0].shape[1]
+            inputs, outputs = weight.inputs, weight.expert_rows
+            experts, gated = weight.experts, weight.gated
             dtypes = {self._weights.dtype(part) for part in weight.parts}
             dtype = dtypes.pop() if len(dtypes) == 1 else Dtype.F32
-        packed = Packed(self._end, dtype, inputs, gated)
         size = round_up(outputs, 2 * self.lanes) * inputs * dtype.itemsize
-        self._end += round_up(size, ALIGNMENT)
+        packed = Packed(self._end, dtype, inputs, gated, size)
+        self._end += round_up(experts * size, ALIGNMENT)
         return packed
 
 

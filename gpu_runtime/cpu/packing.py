@@ -1,10 +1,12 @@
 """Reads the checkpoint into the CPU device's panels."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
 from ..._native import ffi, lib
+from ...kernels.operations import Constants, Matrix
 from ...nic.memory_file import MemoryFile
 from ..models.weight_reader import Weight, WeightReader
 from ..models.weights import Dtype, Weights, to_float32
@@ -32,16 +34,28 @@ def _pack(weight: Weight, plan: WeightPlan, reader: WeightReader, memory: Any) -
     matrix = ffi.new(
         "HlPackedMatrix *",
         {
-            "panels": memory + place.offset,
             "inputs": place.inputs,
             "dtype": NATIVE_DTYPES[place.dtype],
             "lanes": plan.lanes,
             "gated": place.gated,
         },
     )
-    outputs = 0
+    starts = list(_starts(weight, place.gated))
     for part, first, dtype, chunk in reader.chunks(weight):
+        expert, half, output = starts[part]
+        matrix.panels = memory + place.offset + expert * place.expert_bytes
         rows = chunk if dtype is place.dtype else to_float32(chunk, dtype)
-        first_output = first if place.gated else outputs
-        lib.hl_cpu_pack(matrix, ffi.from_buffer(rows), first_output, len(rows), part)
-        outputs += len(rows)
+        lib.hl_cpu_pack(matrix, ffi.from_buffer(rows), output + first, len(rows), half)
+
+
+def _starts(weight: Weight, gated: bool) -> Iterator[tuple[int, int, int]]:
+    """For each part: its expert, its half of a gated pair, and its first output."""
+    if isinstance(weight, Constants):
+        yield 0, 0, 0
+        return
+    experts = weight.experts if isinstance(weight, Matrix) else 1
+    for expert in range(experts):
+        output = 0
+        for index, part in enumerate(weight.parts[: len(weight.parts) // experts]):
+            yield (expert, index, 0) if gated else (expert, 0, output)
+            output += part.shape[0]

@@ -20,10 +20,11 @@ inline void embed(const Step& step, const HlOperation& op) {
   const PackedMatrix table{step.weights + op.weight, op.dtype, op.output.width};
   for_each_row(step, step.batch().tokens, [&](uint32_t row) {
     const uint32_t token = step.batch().token_id[row];
+    float* const out = step.rows(op.output)[row];
     with_format(table.dtype, [&](auto format) {
-      format.read_output(table.panel(token / kPanelWidth), token % kPanelWidth, table.inputs,
-                         step.rows(op.output)[row]);
+      format.read_output(table.panel(token / kPanelWidth), token % kPanelWidth, table.inputs, out);
     });
+    for (uint32_t i = 0; i < op.output.width; i++) out[i] *= op.scalar;
   });
 }
 
