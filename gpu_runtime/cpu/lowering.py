@@ -5,7 +5,6 @@ from typing import Any, assert_never
 from ..._native import lib
 from ...kernels import operations as ops
 from .memory_plan import ActivationPlan, WeightPlan
-from .packing import NATIVE_DTYPES
 
 
 def lower(op: ops.Operation, weights: WeightPlan, activations: ActivationPlan) -> dict[str, Any]:
@@ -20,7 +19,7 @@ def lower(op: ops.Operation, weights: WeightPlan, activations: ActivationPlan) -
 
     def matrix(weight: ops.Matrix) -> dict[str, int]:
         place = weights.places[weight]
-        return {"weight": place.offset, "dtype": NATIVE_DTYPES[place.dtype], "gated": place.gated}
+        return {"weight": place.offset, "dtype": place.dtype, "gated": place.gated}
 
     match op:
         case ops.Embed():

@@ -12,6 +12,7 @@ ALIGNMENT = 64
 HUGE_PAGE = 2 * 2**20
 FLOAT_BYTES = 4
 ROW_ALIGNMENT: int = lib.HL_CPU_ROW_ALIGNMENT
+NATIVE_DTYPES = {Dtype.BF16: lib.HL_BF16, Dtype.F16: lib.HL_F16, Dtype.F32: lib.HL_F32}
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Packed:
     """A weight in the panels of `csrc/cpu/api.h`. A vector is a matrix with one input."""
 
     offset: int
-    dtype: Dtype
+    dtype: int  # HL_BF16 and so on
     inputs: int
     gated: bool
     expert_bytes: int  # each expert is packed by itself, straight after the one before
@@ -42,7 +43,7 @@ class WeightPlan:
         return self.places[weight].offset if weight else 0
 
     def _place(self, weight: Weight, gated: bool) -> Packed:
-        dtype, inputs, experts = Dtype.F32, 1, 1
+        dtype, inputs, experts = lib.HL_F32, 1, 1
         if isinstance(weight, Constants):
             outputs = len(weight.values)
         else:
@@ -50,12 +51,17 @@ class WeightPlan:
         if isinstance(weight, Matrix):
             inputs, outputs = weight.inputs, weight.expert_rows
             experts, gated = weight.experts, weight.gated
-            dtypes = {self._weights.dtype(part) for part in weight.parts}
-            dtype = dtypes.pop() if len(dtypes) == 1 else Dtype.F32
-        size = round_up(outputs, 2 * self.lanes) * inputs * dtype.itemsize
+            dtype = self._dtype(weight)
+        panels = -(-outputs // (2 * self.lanes))
+        size = panels * lib.hl_cpu_panel_bytes(dtype, self.lanes, inputs)
         packed = Packed(self._end, dtype, inputs, gated, size)
         self._end += round_up(experts * size, ALIGNMENT)
         return packed
+
+    def _dtype(self, matrix: Matrix) -> int:
+        dtypes = {self._weights.dtype(part) for part in matrix.parts}
+        stored = dtypes.pop() if len(dtypes) == 1 else Dtype.F32
+        return int(lib.HL_INT8 if matrix.quantised else NATIVE_DTYPES[stored])
 
 
 class ActivationPlan:

@@ -8,11 +8,11 @@ from typing import Any
 from ..._native import ffi, lib
 from ...kernels.operations import Constants, Matrix
 from ...nic.memory_file import MemoryFile
+from ..models.quantization import quantise
 from ..models.weight_reader import Weight, WeightReader
-from ..models.weights import Dtype, Weights, to_float32
-from .memory_plan import WeightPlan
+from ..models.weights import Weights, to_float32
+from .memory_plan import NATIVE_DTYPES, WeightPlan
 
-NATIVE_DTYPES = {Dtype.BF16: lib.HL_BF16, Dtype.F16: lib.HL_F16, Dtype.F32: lib.HL_F32}
 MOST_READERS = 8
 
 
@@ -35,17 +35,24 @@ def _pack(weight: Weight, plan: WeightPlan, reader: WeightReader, memory: Any) -
         "HlPackedMatrix *",
         {
             "inputs": place.inputs,
-            "dtype": NATIVE_DTYPES[place.dtype],
+            "dtype": place.dtype,
             "lanes": plan.lanes,
             "gated": place.gated,
         },
     )
     starts = list(_starts(weight, place.gated))
-    for part, first, dtype, chunk in reader.chunks(weight):
-        expert, half, output = starts[part]
+    for chunk in reader.chunks(weight):
+        expert, half, output = starts[chunk.part]
         matrix.panels = memory + place.offset + expert * place.expert_bytes
-        rows = chunk if dtype is place.dtype else to_float32(chunk, dtype)
-        lib.hl_cpu_pack(matrix, ffi.from_buffer(rows), output + first, len(rows), half)
+        outputs = output + chunk.first, len(chunk.rows), half
+        if isinstance(weight, Matrix) and weight.quantised:
+            values, scales = quantise(weight, chunk)
+            arrays = ffi.from_buffer("int8_t[]", values), ffi.from_buffer("uint16_t[]", scales)
+            lib.hl_cpu_pack_int8(matrix, *arrays, *outputs)
+        else:
+            as_stored = NATIVE_DTYPES[chunk.dtype] == place.dtype
+            rows = chunk.rows if as_stored else to_float32(chunk.rows, chunk.dtype)
+            lib.hl_cpu_pack(matrix, ffi.from_buffer(rows), *outputs)
 
 
 def _starts(weight: Weight, gated: bool) -> Iterator[tuple[int, int, int]]:
