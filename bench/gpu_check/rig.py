@@ -44,7 +44,7 @@ TORCH_TYPES = {
     "u64": torch.uint64,
 }
 POISON = 0xFF  # a byte of a NaN, in every float type
-FLOAT32_BUFFERS = ("residual", "gathered_residual", "angles", "logits")
+FLOAT32_BUFFERS = ("residual", "gathered_residual", "angles", "expert_scores", "logits")
 ONE_HEAD = Heads(1, 1, 16)
 
 
