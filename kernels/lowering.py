@@ -4,6 +4,7 @@ from typing import assert_never
 
 from . import operations as ops
 from .attention.launches import attention, rope_kv_write
+from .experts.launches import mix_experts
 from .launches import Launch
 from .matmul.launches import matmul
 from .rowwise.launches import embed, gather_logit_rows, rms_norm, rope_angles
@@ -19,6 +20,8 @@ def lower(operation: ops.Operation, step: Step) -> list[Launch]:
             return rms_norm(operation, step)
         case ops.Matmul():
             return matmul(operation, step)
+        case ops.MixExperts():
+            return mix_experts(operation, step)
         case ops.RopeAngles():
             return rope_angles(operation, step)
         case ops.RopeKvWrite():

@@ -11,7 +11,7 @@ from .probe import Probe
 from .speed.shapes import Workload
 from .targets import MODEL
 
-FAMILIES = ("rowwise", "matmul", "attention", "sampling")
+FAMILIES = ("rowwise", "matmul", "experts", "attention", "sampling")
 HOSTLESS_LOOPS = tuple(loop for loop in LOOPS if loop != "host")
 NEED_TORCH = ("kernels", "matmuls", "operations")
 

@@ -6,18 +6,19 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+from ..matmul.weights import load_row
+
 TURN = tl.constexpr(math.tau)
 
 
 @triton.jit
-def embed(count, token_id, table, output, stride, TILE: tl.constexpr):
+def embed(count, token_id, table, output, stride, scale, TILE: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     if row >= tl.load(count):
         return
     columns = tl.program_id(1) * TILE + tl.arange(0, TILE)
-    token = tl.load(token_id + row).to(tl.int64)
-    values = tl.load(table + token * stride + columns, columns < stride)
-    tl.store(output + row * stride + columns, values.to(tl.float32), columns < stride)
+    values = load_row(table, tl.load(token_id + row), columns, stride)
+    tl.store(output + row * stride + columns, values * scale, columns < stride)
 
 
 @triton.jit

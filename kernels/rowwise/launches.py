@@ -18,6 +18,7 @@ def embed(op: Embed, step: Step) -> list[Launch]:
         "table": step.memory.weight(op.table),
         "output": step.memory.buffer(op.output),
         "stride": stride,
+        "scale": float(op.scale),
     }
     grid = (step.bucket.tokens, -(-stride // COPY_TILE))
     return [launch("rowwise.kernel:embed", grid, arguments, {"TILE": COPY_TILE})]

@@ -32,17 +32,15 @@ def _check(rig: Rig, output: ops.Buffer, expected: torch.Tensor, tolerance: floa
     return compare(rig.get(output), expected, tolerance)
 
 
-def _embed(gpu: Gpu, dtype: str, width: int) -> float:
-    op = ops.Embed(
-        ops.Matrix((ops.Tensor("table", (VOCAB, width)),)), ops.Buffer("residual", width)
-    )
+def _embed(gpu: Gpu, dtype: str, width: int, scale: float = 1.0, quantised: bool = False) -> float:
+    table = ops.Matrix((ops.Tensor("table", (VOCAB, width)),), quantised=quantised)
+    op = ops.Embed(table, ops.Buffer("residual", width), scale)
     batch = _batch()
     tokens = [token for run in batch.runs for token in run.tokens[run.start :]]
     with Rig(gpu, batch, dtype=dtype) as rig:
-        table = _random(VOCAB, width).to(rig.dtype)
-        rig.put(op.table, table)
+        rig.put(table, values := _random(VOCAB, width))
         rig.run(embed(op, rig.step))
-        return _check(rig, op.output, table[tokens], 0)
+        return _check(rig, op.output, rig.as_stored(table, values)[tokens] * scale, 0)
 
 
 def _embed_far(gpu: Gpu) -> float:
@@ -108,7 +106,10 @@ def _no_logit_rows(gpu: Gpu) -> float:
 
 CASES: dict[str, Callable[[Gpu], float]] = {
     "embed bf16": partial(_embed, dtype="bf16", width=4096),
-    "embed fp16 ragged": partial(_embed, dtype="fp16", width=1030),
+    "embed fp16 ragged and scaled": partial(_embed, dtype="fp16", width=1030, scale=54.5),
+    "embed int8 ragged and scaled": partial(
+        _embed, dtype="bf16", width=1030, scale=54.5, quantised=True
+    ),
     "embed from a large table": _embed_far,
     "rms_norm bf16": partial(_rms_norm, dtype="bf16", width=4096),
     "rms_norm fp16 ragged": partial(_rms_norm, dtype="fp16", width=75),
