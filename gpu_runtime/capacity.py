@@ -17,6 +17,7 @@ DEFAULT_KV_BYTES = 4 * GIB
 # For the processes themselves and a step's activations.
 WORKING_BYTES = 256 * 2**20
 MOST_KV_TOKENS = 2**31
+LEAST_LOGIT_ROWS = 16  # so that an engine with few seats has rows for drafts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ class Capacity:
 
     @property
     def logit_rows(self) -> int:
-        return self.seats
+        return max(self.seats, min(LEAST_LOGIT_ROWS, self.token_budget))
 
     def slot(self, vocab_size: int) -> SlotShape:
         return SlotShape.for_engine(

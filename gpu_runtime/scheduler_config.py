@@ -7,6 +7,7 @@ import msgspec
 from .._native import ffi
 from ..kernels.operations import Matmul, MixExperts, Operation, Rows, StepProgram
 from .capacity import Capacity
+from .draft_costs import draft_costs
 from .options import EngineOptions
 
 UNREADABLE_SECONDS = 2.0
@@ -17,23 +18,30 @@ class Pace(NamedTuple):
     step_target_seconds: float
     # Below this a step is bound by reading the weights, so a smaller chunk saves little time.
     least_chunk_tokens: int
+    # What reading a weight adds to a step of a few tokens, in multiply-adds.
+    read_time: float = 0
 
 
-CPU_PACE = Pace(step_target_seconds=0.15, least_chunk_tokens=16)
+CPU_PACE = Pace(step_target_seconds=0.15, least_chunk_tokens=16, read_time=4)
 # An H100 does about 300 multiply-adds in the time that it takes to read one weight.
-GPU_PACE = Pace(step_target_seconds=0.05, least_chunk_tokens=256)
+GPU_PACE = Pace(step_target_seconds=0.05, least_chunk_tokens=256, read_time=128)
 
 
 def scheduler_config(
     options: EngineOptions, capacity: Capacity, program: StepProgram, vocab_size: int, pace: Pace
 ) -> Any:
     """All but `name_key`, which is known only once the weights have been read."""
-    return config_for_parity(options, capacity, attention_parity(program), vocab_size, pace)
+    parity = attention_parity(program)
+    config = config_for_parity(options, capacity, parity, vocab_size, pace)
+    config.speculates = options.speculate == "auto"
+    config.step_overhead, config.decode_parity = draft_costs(program, parity, pace.read_time)
+    return config
 
 
 def config_for_parity(
     options: EngineOptions, capacity: Capacity, parity: int, vocab_size: int, pace: Pace
 ) -> Any:
+    """Of a scheduler that does not speculate."""
     return ffi.new(
         "HlSchedulerConfig *",
         {

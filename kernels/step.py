@@ -50,7 +50,7 @@ class Bucket:
     tokens: int
     sequences: int
     logit_rows: int
-    decode_only: bool  # every sequence has one token
+    decode_only: bool  # every sequence is one token and its draft
 
     def rows(self, kind: Rows) -> int:
         return self.tokens if kind is Rows.TOKENS else self.logit_rows
@@ -70,9 +70,10 @@ class SchedulerView:
     Structs are seen as 32-bit words. Only `chosen` and `alternatives` may be written.
     """
 
-    sequences: Pointer  # these four are single counts
+    sequences: Pointer  # these five are single counts
     decodes: Pointer
     tokens: Pointer
+    decode_tokens: Pointer  # the first ones, drafts included
     logit_rows: Pointer
 
     seat: Pointer  # for each sequence
@@ -80,6 +81,7 @@ class SchedulerView:
     token_count: Pointer
 
     token_id: Pointer  # for each token
+    token_seat: Pointer
     position: Pointer
     kv_block: Pointer
 

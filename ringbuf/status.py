@@ -42,6 +42,9 @@ class Load(msgspec.Struct, frozen=True, kw_only=True):
     pulled_blocks: int = 0
     missed_pulls: int = 0
     abandoned_pulls: int = 0
+    drafts: int = 0
+    draft_tokens: int = 0
+    accepted_tokens: int = 0
     bytes: int = 0
     busy_ns: int = 0
     rejected_blocks: int = 0

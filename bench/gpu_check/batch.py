@@ -106,16 +106,19 @@ class Batch:
             for run, first, seat in zip(runs, self.first_tokens, self.seats, strict=True)
             for index in range(run.count - run.logit_rows, run.count)
         ]
+        token_seats = np.repeat(self.seats, [run.count for run in runs]).tolist()
         top_words = MAX_TOP_LOGPROBS * LOGPROB_WORDS
         return {
             "sequences": _padded([len(runs)], 1),
             "decodes": _padded([self.decodes], 1),
             "tokens": _padded([self.tokens], 1),
+            "decode_tokens": _padded([sum(run.count for run in runs[: self.decodes])], 1),
             "logit_rows": _padded([self.logit_rows], 1),
             "seat": _padded(self.seats, bucket.sequences),
             "first_token": _padded(self.first_tokens, bucket.sequences),
             "token_count": _padded([run.count for run in runs], bucket.sequences),
             "token_id": _padded([run.tokens[p] for run, p in places], bucket.tokens),
+            "token_seat": _padded(token_seats, bucket.tokens),
             "position": _padded([p for _, p in places], bucket.tokens),
             "kv_block": _padded([r.blocks[p // BLOCK_TOKENS] for r, p in places], bucket.tokens),
             "row_token": _padded([token for token, _ in rows], bucket.logit_rows),

@@ -57,7 +57,7 @@ async def measure(
     seats = without_blocks(options, max_positions, DEFAULT_BATCHED_TOKENS).seats
     key, address = ClusterKey.random(), Address(LOOPBACK, free_port())
     flags = [*engine_flags(options), f"--listen={address}", "--fabric=shm", "--shutdown-timeout=0"]
-    command = [*HOSTLESS_COMMAND, "engine", *flags, "--", name]
+    command = [*HOSTLESS_COMMAND, "engine", "--speculate=off", *flags, "--", name]
     launch = Launch("The engine to measure", command, {**os.environ, **key.environment()})
     with tempfile.TemporaryFile("a+b") as log, spawned(launch, log) as process:
         await engine_ready(launch, log, process)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ...nic.address import Address
 from ...ringbuf.records import BLOCK_TOKENS
 from ...ringbuf.ring_use import RingUse
-from ...ringbuf.status import Status
 from ..fleet.figures import NodeFigures
 from .families import Families, Labels
 from .ledger import Totals
@@ -48,6 +47,11 @@ _LOAD_COUNTERS = [
     ("rejected_blocks", "kv_rejected_blocks", "Blocks that failed validation."),
     ("bytes", "kv_pulled_bytes", "Bytes of blocks that the mover read."),
 ]
+_DRAFT_COUNTERS = [
+    ("drafts", "spec_decode_num_drafts", "Decodes that had a draft."),
+    ("draft_tokens", "spec_decode_num_draft_tokens", "Tokens drafted."),
+    ("accepted_tokens", "spec_decode_num_accepted_tokens", "Drafted tokens that were accepted."),
+]
 _LOAD_GAUGES = [("reserved_blocks", "kv_reserved_blocks", "Blocks that await a pull.")]
 
 
@@ -73,8 +77,8 @@ class Page:
                 nodes[node.address] = node
         for model_id, model in self.models.items():
             for engine, address in model.engines.items():
-                status = nodes[address].status if address in nodes else None
-                self._write_engine(out, series_key(model_id, engine), address, status)
+                node = nodes.get(address) or NodeFigures(address, False, None)
+                self._write_engine(out, series_key(model_id, engine), node)
         lone_name = next(iter(self.models.values())).name if len(self.models) == 1 else ""
         for engine, address in self.unplaced.items():
             _write_info(out, {"model_name": lone_name, "engine": engine}, address)
@@ -87,12 +91,10 @@ class Page:
         model_id, engine = parts_of(key)
         return {"model_name": self.models[model_id].name, "engine": engine}
 
-    def _write_engine(
-        self, out: Families, key: str, address: Address, status: Status | None
-    ) -> None:
-        labels = self._labels(key)
+    def _write_engine(self, out: Families, key: str, node: NodeFigures) -> None:
+        labels, status = self._labels(key), node.status
         engine = labels["engine"]
-        _write_info(out, labels, address)
+        _write_info(out, labels, node.address)
         rings = RingUse(*map(int, self.live.get(("rings", key), [0] * len(RingUse._fields))))
         for field, name, meaning in _RING_GAUGES:
             out.gauge(name, meaning, labels, getattr(rings, field))
@@ -106,6 +108,8 @@ class Page:
         out.counter(
             "num_preemptions", "Times that a request lost its blocks.", labels, status.preemptions
         )
+        for field, name, meaning in _DRAFT_COUNTERS if node.load else ():
+            out.counter(name, meaning, labels, getattr(node.load, field))
         shape = {"block_size": str(BLOCK_TOKENS), "num_gpu_blocks": str(status.total_blocks)}
         out.gauge("cache_config_info", "The KV cache's shape.", {"engine": engine, **shape}, 1)
 

@@ -1,4 +1,7 @@
-"""Attention for the sequences of one token, with long contexts split among blocks."""
+"""Attention for decodes, with long contexts split among blocks.
+
+Each token of a draft counts as a decode of its own, so that its context is split too.
+"""
 
 import triton
 import triton.language as tl
@@ -15,7 +18,7 @@ def attend_decodes(
     output,
     keys,
     decodes,
-    seat,
+    token_seat,
     position,
     blocks,
     partials,
@@ -27,7 +30,7 @@ def attend_decodes(
     block_elements,
     query_heads,
     group,
-    most_sequences,
+    most_decodes,
     shares,
     window,
     scale,
@@ -37,7 +40,7 @@ def attend_decodes(
     VALUES_AT: tl.constexpr,
     HEADS: tl.constexpr,
     KEYS: tl.constexpr,
-    SEQUENCES: tl.constexpr,
+    DECODES: tl.constexpr,
     UNSPLIT_TILES: tl.constexpr,
     TILES_PER_SPLIT: tl.constexpr,
 ):
@@ -52,10 +55,10 @@ def attend_decodes(
     heads = tl.minimum((kv_head + 1) * group - first_head, HEADS)
 
     # Reading past the count saves waiting for it.
-    sequence = tl.arange(0, SEQUENCES)
-    positions = tl.load(position + sequence, sequence < most_sequences, 0)
-    seats = tl.load(seat + sequence, sequence < most_sequences, 0)
-    decoding = sequence < tl.load(decodes)
+    decode = tl.arange(0, DECODES)
+    positions = tl.load(position + decode, decode < most_decodes, 0)
+    seats = tl.load(token_seat + decode, decode < most_decodes, 0)
+    decoding = decode < tl.load(decodes)
     tiles = tl.where(decoding, tl.cdiv(positions + 1 - window_start(positions, window), KEYS), 0)
     earned = tl.minimum(tiles * shares // tl.maximum(tl.sum(tiles), 1), tiles // TILES_PER_SPLIT)
     split_counts = tl.where(tiles > UNSPLIT_TILES, tl.maximum(earned, 1), decoding.to(tl.int32))
@@ -66,7 +69,7 @@ def attend_decodes(
     for task in tl.range(tl.program_id(1), tasks, tl.num_programs(1), disable_licm=True):
         chosen = (first_tasks <= task) & (task < first_tasks + split_counts)
         table = blocks + pick(seats, chosen).to(tl.int64) * blocks_stride
-        token = pick(sequence, chosen)
+        token = pick(decode, chosen)
         last = pick(positions, chosen)
         splits = pick(split_counts, chosen)
         split = task - pick(first_tasks, chosen)
@@ -102,7 +105,7 @@ def attend_decodes(
         if splits == 1:
             tl.store(attended + in_token, result, used)
         else:
-            first_share = tl.sum(tl.where((sequence < token) & (split_counts > 1), split_counts, 0))
+            first_share = tl.sum(tl.where((decode < token) & (split_counts > 1), split_counts, 0))
             first_row = first_share * query_heads + first_head
             own_rows = first_row + split * query_heads + row
             tl.store(partials + own_rows[:, None] * WIDTH + column[None, :], result, used)

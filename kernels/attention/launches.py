@@ -69,12 +69,13 @@ def _attend_decodes(op: Attention, step: Step) -> Launch:
     head_tiles = heads.kv * math.ceil(group / DECODE_ROWS)
     shares = max(step.chip.multiprocessors * _DECODE_BLOCKS_PER_MULTIPROCESSOR // head_tiles, 1)
     scratch_rows = shares * heads.query
+    most_decodes = max(_most_sequences(step), step.bucket.logit_rows)  # drafts included
     arguments: dict[str, Argument] = {
         "qkv": memory.buffer(op.qkv),
         "output": memory.buffer(op.output),
         "keys": _keys(op.layer, step),
-        "decodes": view.decodes,
-        "seat": view.seat,
+        "decodes": view.decode_tokens,
+        "token_seat": view.token_seat,
         "position": view.position,
         "blocks": view.blocks.first,
         "partials": memory.scratch("attention partials", "fp32", scratch_rows * heads.width),
@@ -83,7 +84,7 @@ def _attend_decodes(op: Attention, step: Step) -> Launch:
         **_strides(op, step),
         "query_heads": heads.query,
         "group": group,
-        "most_sequences": _most_sequences(step),
+        "most_decodes": most_decodes,
         "shares": shares,
         **_softmax(op),
     }
@@ -92,9 +93,9 @@ def _attend_decodes(op: Attention, step: Step) -> Launch:
         "KEYS": tile.keys,
         "UNSPLIT_TILES": _UNSPLIT_TILES,
         "TILES_PER_SPLIT": _TILES_PER_SPLIT,
-        "SEQUENCES": _sequence_vector(step),
+        "DECODES": _vector(most_decodes),
     }
-    grid = head_tiles, min(max(_most_sequences(step), shares), _MOST_DECODE_WAVES * shares)
+    grid = head_tiles, min(max(most_decodes, shares), _MOST_DECODE_WAVES * shares)
     function = "attention.decodes:attend_decodes"
     return _for_any_counts(
         launch(function, grid, arguments, constants, warps=tile.warps, stages=tile.stages)
@@ -123,7 +124,7 @@ def _attend_prompts(op: Attention, step: Step) -> Launch:
     constants = _layout(step) | {
         "ROWS": tile.rows,
         "KEYS": tile.keys,
-        "SEQUENCES": _sequence_vector(step),
+        "SEQUENCES": _vector(_most_sequences(step)),
     }
     spare = min(_most_sequences(step) - 1, _SPARE_PROMPT_TILES)
     grid = heads.kv, math.ceil(step.bucket.tokens * group / tile.rows) + spare
@@ -170,8 +171,8 @@ def _most_sequences(step: Step) -> int:
     return min(step.bucket.sequences, step.bucket.tokens)
 
 
-def _sequence_vector(step: Step) -> int:
-    return max(power_of_two(_most_sequences(step)), _LEAST_SEQUENCES)
+def _vector(count: int) -> int:
+    return max(power_of_two(count), _LEAST_SEQUENCES)
 
 
 def _for_any_counts(planned: Launch) -> Launch:

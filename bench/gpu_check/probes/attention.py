@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 import torch
 
@@ -133,9 +134,12 @@ def _with_far_blocks(rig: Rig, step: Step) -> Step:
     return replace(step, kv_pool=step.kv_pool.plus(-shift * size))
 
 
-def _batch(decodes: Sequence[int], chunks: Sequence[tuple[int, int]] = ()) -> Batch:
-    """Decodes by their contexts' lengths, and chunks by their starts and counts."""
-    runs = [Run(start=length - 1) for length in decodes]
+def _batch(
+    decodes: Sequence[int], chunks: Sequence[tuple[int, int]] = (), drafts: Sequence[int] = ()
+) -> Batch:
+    """Decodes by their contexts' and drafts' lengths, and chunks by their starts and counts."""
+    drafted = zip_longest(decodes, drafts, fillvalue=0)
+    runs = [Run(start=length - 1, count=1 + draft) for length, draft in drafted]
     runs += [Run(start=start, count=count) for start, count in chunks]
     # Block 0 stays NaN: it is where a masked entry of a table points.
     runs = [replace(run, blocks=[block + 1 for block in run.blocks]) for run in Batch(runs).runs]
@@ -148,12 +152,14 @@ def agrees(
     dtype: str,
     decodes: Sequence[int] = (),
     chunks: Sequence[tuple[int, int]] = (),
+    drafts: Sequence[int] = (),
     windows: Sequence[int] = (0,),
     norms: bool = False,
     multiprocessors: int = 8,  # sets the number of splits, whatever the GPU
     far: bool = False,
 ) -> float:
-    with Rig(gpu, _batch(decodes, chunks), dtype=dtype, heads=heads, layers=LAYERS) as rig:
+    batch = _batch(decodes, chunks, drafts)
+    with Rig(gpu, batch, dtype=dtype, heads=heads, layers=LAYERS) as rig:
         layer = Layer(rig, multiprocessors, far)
         return max(layer.check_rope(norms), *map(layer.check_attention, windows))
 
@@ -196,6 +202,14 @@ CASES: dict[str, Callable[[Gpu], float]] = {
     "ragged_decodes": partial(_small, decodes=[1, 2, 15, 16, 17, 63, 64, 65, 256, 257, 700]),
     "more_decodes_than_blocks": partial(_small, decodes=range(1, 80, 2), multiprocessors=1),
     "more_chunks_than_blocks": partial(_small, chunks=[(9 * n, 1 + n % 3) for n in range(20)]),
+    "drafts": partial(
+        _small,
+        decodes=[690, 5, 20],
+        drafts=[3, 0, 4],
+        chunks=[(3, 5)],
+        windows=[0, 3],
+        multiprocessors=32,
+    ),
     "long_chunks": partial(_small, chunks=[(0, 150), (190, 70)]),
     "windows": partial(
         _small, decodes=[5, 64, 700], chunks=[(0, 70), (131, 50)], windows=[1, 5, 64, 75, 333]

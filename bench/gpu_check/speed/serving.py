@@ -114,4 +114,4 @@ def _prompt(work: Workload, tokens: int) -> list[int]:
 
 
 def _options(work: Workload, loop: str) -> EngineOptions:
-    return EngineOptions(model="random", device="cuda", loop=loop, **work.options)
+    return EngineOptions(model="random", device="cuda", loop=loop, speculate="off", **work.options)
