@@ -30,6 +30,11 @@ def test_the_one_machine_example_needs_no_gpu_and_stays_on_loopback():
     assert [role.url for role in placement.of_kind("frontend")] == ["http://127.0.0.1:8000"]
 
 
+def test_an_engine_may_be_quantised(read):
+    placement = place_locally(read(ENGINE + 'quantization = "int8"'))
+    assert [engine.quantization for engine in parsed(placement, "engine")] == ["int8"]
+
+
 def test_the_dpu_example_has_an_engine_on_each_gpu_and_none_on_the_dpus():
     spec = load(EXAMPLES / "dpu-frontends.toml")
     assert machines_wanted(spec) == Wanted({"dpu1": 0, "dpu2": 0, "gpu1": 8, "gpu2": 8}, ())
