@@ -13,7 +13,10 @@ def model(folder):
 
     transformers.logging.disable_progress_bar()
     return transformers.AutoModelForCausalLM.from_pretrained(
-        str(folder), dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+        str(folder),
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
     ).requires_grad_(False)
 
 
