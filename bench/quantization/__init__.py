@@ -1,0 +1,1 @@
+"""What `--quantization int8` costs in quality."""
