@@ -5,6 +5,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -49,6 +50,20 @@ def whole(least: int = 1, most: int = MOST) -> Callable[[str], int]:
         return int(typed)
 
     return parse
+
+
+def number(least: float) -> Callable[[str], float]:
+    def parse(typed: str) -> float:
+        with suppress(ValueError):
+            if least <= float(typed) <= MOST:
+                return float(typed)
+        raise argparse.ArgumentTypeError(f"{typed!r} is not a number from {least:g} up")
+
+    return parse
+
+
+def add_model(parser: argparse.ArgumentParser, meaning: str = "a Hub id or a folder") -> None:
+    parser.add_argument("--model", default=DEFAULT_MODEL, help=meaning)
 
 
 def add_only(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """One measured figure: the form in which every benchmark gives its results."""
 
+import os
 from collections.abc import Sequence
 from statistics import median
 from typing import Literal
@@ -54,6 +55,12 @@ class Figure(msgspec.Struct, kw_only=True):
         target += [] if self.met is None else ["met" if self.met else missed]
         samples = _spread(self.ours), _spread(self.peer)
         return [self.label, *samples, ratio, ", ".join(target), self.peer_name]
+
+
+def ran_on(device: str) -> RanOn:
+    """For an engine that this process starts with that `--device`."""
+    soft = device != "cpu" and "HOSTLESS_SOFT_GPU_SEED" in os.environ
+    return "soft GPU" if soft else "real hardware"
 
 
 def times(ratio: float) -> str:

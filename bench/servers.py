@@ -10,18 +10,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, Any, NoReturn, TypeVar
+from typing import IO
 
-import uvloop
 from prometheus_client.parser import text_string_to_metric_families
 
 from ..errors import HostlessError
 from ..nic.address import LOOPBACK
-from .client import Client
-from .reply import one_line
+from .client import COMPLETIONS, Client, request_body, split_url
+from .reply import Reply, one_line
 
 HOSTLESS_COMMAND = (sys.executable, "-P", "-m", "hostless.cli")
 START_TIMEOUT_S = 120.0
@@ -30,7 +29,7 @@ STOP_TIMEOUT_S = 10.0
 HEALTH_POLL_S = 0.02
 _PR_SET_PDEATHSIG = 1
 
-T = TypeVar("T")
+Process = subprocess.Popen[bytes]
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,30 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Server:
+class AnyServer:
+    """One that we may know only by its URL."""
+
     name: str
-    pid: int
-    started_at: float
     client: Client
     model: str
+
+    async def stream_word(
+        self, word_id: int, prompt: list[int], tokens: int, reply: Reply | None = None
+    ) -> Reply:
+        """A special token or part of a character has no text and may get no chunk, which would
+        look like a stall. So every token is made the same word; it costs the model as much.
+        """
+        body = request_body(COMPLETIONS, self.model, prompt, tokens, ignore_eos=True)
+        body["logit_bias"] = {str(word_id): 100}
+        return await self.client.stream(COMPLETIONS, body, reply)
+
+
+@dataclass(frozen=True)
+class Server(AnyServer):
+    """One that we started."""
+
+    pid: int
+    started_at: float
 
     async def figures(self, name: str, **labels: str) -> list[int]:
         """Of a Hostless server: each sample of that metric that has these labels."""
@@ -72,79 +89,63 @@ def serve_launch(model: str, *flags: str, name: str = "Hostless") -> Launch:
     return Launch(name, engine_command("serve", model, *flags), os.environ)
 
 
-async def until_signalled(run: Coroutine[Any, Any, T]) -> T:
-    """A signal cancels the run, which ends the servers on its way out."""
-    task = asyncio.create_task(run)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    return await task
-
-
-def run_and_exit(benchmark: Coroutine[Any, Any, int | None]) -> NoReturn:
-    """With the benchmark's status, or with one line on why it did not finish."""
-    try:
-        sys.exit(uvloop.run(until_signalled(benchmark)))
-    except HostlessError as error:
-        sys.exit(f"error: {error}")
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        sys.exit("interrupted")
+@asynccontextmanager
+async def attached(url: str) -> AsyncIterator[AnyServer]:
+    """A server that someone else started. It gets OPENAI_API_KEY, if that is set."""
+    root, key = split_url(url)[0], os.environ.get("OPENAI_API_KEY", "").strip()
+    if not key.isprintable():
+        raise HostlessError("OPENAI_API_KEY holds a control character; set it to the key alone")
+    async with Client(root, REQUEST_TIMEOUT_S, key) as client:
+        yield AnyServer(root.partition("://")[2], client, await client.choose_model())
 
 
 @asynccontextmanager
 async def running(launch: Launch) -> AsyncIterator[Server]:
+    """An HTTP server, on a free port of loopback."""
     port = free_port()
     async with Client(f"http://{LOOPBACK}:{port}", REQUEST_TIMEOUT_S) as client:
         started_at = time.perf_counter()
-        with (
-            tempfile.TemporaryFile("a+b") as log,
-            spawned(launch, log, "--port", str(port)) as process,
-        ):
-            while not await _is_healthy(client):
-                if (status := process.poll()) is not None:
-                    raise start_failure(launch, f"exited with status {status}", log)
-                if time.perf_counter() - started_at > START_TIMEOUT_S:
-                    raise start_failure(launch, f"was not ready in {START_TIMEOUT_S:g} s", log)
-                await asyncio.sleep(HEALTH_POLL_S)
-            yield Server(launch.name, process.pid, started_at, client, await client.choose_model())
+        with _spawned(launch, "--port", str(port)) as (process, log):
+            await _await_ready(launch, process, log, lambda: _is_healthy(client))
+            yield Server(launch.name, client, await client.choose_model(), process.pid, started_at)
 
 
-@contextmanager
-def spawned(launch: Launch, log: IO[bytes], *flags: str) -> Iterator[subprocess.Popen[bytes]]:
+@asynccontextmanager
+async def running_engine(launch: Launch) -> AsyncIterator[Process]:
+    """`hostless engine`. The process is its host."""
+    with _spawned(launch) as (process, log):
+
+        async def has_said_so() -> bool:
+            return b"Engine ready" in os.pread(log.fileno(), 1 << 16, 0)
+
+        await _await_ready(launch, process, log, has_said_so)
+        yield process
+
+
+def spawn(command: Sequence[str], log: IO[bytes], environment: Mapping[str, str]) -> Process:
+    """In a process group of its own, which `end` ends."""
     prctl = ctypes.CDLL(None).prctl
     try:
-        process = subprocess.Popen(
-            [*launch.command, *flags],
-            env=launch.environment,
+        return subprocess.Popen(
+            command,
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             process_group=0,
-            # If we are killed outright, the kernel ends the server for us.
+            # If we are killed outright, the kernel ends it for us.
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         )
     except OSError as error:
         raise HostlessError(
-            f"cannot run {launch.command[0]!r}: {error.strerror}; check the program's path"
+            f"cannot run {command[0]!r}: {error.strerror}; check the program's path"
         ) from None
-    try:
-        yield process
-    finally:
-        _end(process)
 
 
-async def engine_ready(launch: Launch, log: IO[bytes], process: subprocess.Popen[bytes]) -> None:
-    deadline = time.monotonic() + START_TIMEOUT_S
-    while b"Engine ready" not in os.pread(log.fileno(), 1 << 16, 0):
-        if (status := process.poll()) is not None:
-            raise start_failure(launch, f"exited with status {status}", log)
-        if time.monotonic() > deadline:
-            raise start_failure(launch, f"was not ready in {START_TIMEOUT_S:g} s", log)
-        await asyncio.sleep(HEALTH_POLL_S)
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
+def end(process: Process) -> None:
     try:
         process.terminate()
+        process.send_signal(signal.SIGCONT)
         with suppress(subprocess.TimeoutExpired):
             process.wait(STOP_TIMEOUT_S)
     finally:
@@ -153,10 +154,44 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     process.wait(STOP_TIMEOUT_S)
 
 
+def last_line(log: IO[bytes]) -> str:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
+    return log.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def start_failure(launch: Launch, what: str, log: IO[bytes]) -> HostlessError:
+    return HostlessError(
+        f"{launch.name} {what} (its last line: {one_line(last_line(log))!r}); "
+        f"for more, run {shlex.join(launch.command)}"
+    )
+
+
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         return int(probe.getsockname()[1])
+
+
+@contextmanager
+def _spawned(launch: Launch, *flags: str) -> Iterator[tuple[Process, IO[bytes]]]:
+    with tempfile.TemporaryFile("a+b") as log:
+        process = spawn([*launch.command, *flags], log, launch.environment)
+        try:
+            yield process, log
+        finally:
+            end(process)
+
+
+async def _await_ready(
+    launch: Launch, process: Process, log: IO[bytes], is_ready: Callable[[], Awaitable[bool]]
+) -> None:
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while not await is_ready():
+        if (status := process.poll()) is not None:
+            raise start_failure(launch, f"exited with status {status}", log)
+        if time.monotonic() > deadline:
+            raise start_failure(launch, f"was not ready in {START_TIMEOUT_S:g} s", log)
+        await asyncio.sleep(HEALTH_POLL_S)
 
 
 async def _is_healthy(client: Client) -> bool:
@@ -165,12 +200,3 @@ async def _is_healthy(client: Client) -> bool:
     except HostlessError:
         return False
     return status == 200
-
-
-def start_failure(launch: Launch, what: str, log: IO[bytes]) -> HostlessError:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
-    last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-    return HostlessError(
-        f"{launch.name} {what} (its last line: {one_line(last_line)!r}); "
-        f"for more, run {shlex.join(launch.command)}"
-    )

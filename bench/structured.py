@@ -2,13 +2,13 @@
 
 import argparse
 import asyncio
-import os
-import statistics
+from statistics import median
 
-from ..errors import HostlessError
 from .client import CHAT_COMPLETIONS, request_body
-from .result_file import writable_path, write_json
-from .servers import HOSTLESS_COMMAND, Launch, Server, run_and_exit, running
+from .command import Results, add_model, invalid, new_parser, run_benchmark, whole
+from .figure import Figure, ran_on
+from .servers import Server, running, serve_launch
+from .turns import rotated
 
 TARGET = 0.9
 PERSON = {
@@ -44,7 +44,7 @@ async def decode_speed(server: Server, streams: int, tokens: int, constrained: b
     for reply in replies:
         if reply.failure or reply.output_tokens != tokens or not reply.chunk_times:
             cause = reply.failure or f"it had {reply.output_tokens} tokens, or no text"
-            raise HostlessError(f"a request failed ({cause}); the measure is not valid")
+            raise invalid(f"a request failed ({cause})")
     return sum((tokens - 1) / (reply.ended_at - reply.chunk_times[0]) for reply in replies)
 
 
@@ -52,53 +52,43 @@ async def compare(server: Server, streams: int, tokens: int, rounds: int) -> dic
     """The two take turns, and turns at going first."""
     speeds: dict[str, list[float]] = {"none": [], "schema": []}
     await decode_speed(server, streams, min(tokens, 8), constrained=True)  # loads llguidance
-    for round in range(rounds):
-        for side in sorted(speeds, reverse=bool(round % 2)):
+    for round_number in range(rounds):
+        for side in rotated(list(speeds), round_number):
             speeds[side].append(await decode_speed(server, streams, tokens, side == "schema"))
     return speeds
 
 
-def row(streams: int, speeds: dict[str, list[float]]) -> str:
+def figure(streams: int, speeds: dict[str, list[float]], device: str) -> Figure:
     ratios = [under / free for under, free in zip(speeds["schema"], speeds["none"], strict=True)]
-    free, under, ratio = map(statistics.median, (speeds["none"], speeds["schema"], ratios))
-    return (
-        f"| {streams} | {free:.1f} | {under:.1f} | {ratio:.2f} ({min(ratios):.2f} to "
-        f"{max(ratios):.2f}) | {'met' if ratio >= TARGET else 'missed'} |"
+    return Figure(
+        name=f"Decode under a schema, {streams} stream{'s' * (streams > 1)}",
+        unit="tokens/s",
+        ours=speeds["schema"],
+        peer=speeds["none"],
+        peer_name="no schema",
+        ratio=median(ratios),
+        target_ratio=TARGET,
+        ran_on=ran_on(device),
     )
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        "python -m hostless.bench.structured",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = new_parser("structured", __doc__)
+    add_model(parser)
     add = parser.add_argument
-    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub id or a folder")
     add("--device", default="cpu", help="as for `hostless serve`")
-    add("--streams", type=int, nargs="+", default=[1, 8], metavar="N", help="that run together")
-    add("--tokens", type=int, default=64, metavar="N", help="of each reply")
-    add("--rounds", type=int, default=5, metavar="N", help="turns for each side")
-    add("--json", metavar="FILE", help="also write the figures to FILE")
-    args = parser.parse_args()
-    if min(*args.streams, args.rounds, args.tokens - 1) < 1:
-        parser.error("--streams and --rounds must be 1 or more, and --tokens 2 or more")
-    return args
+    add("--streams", type=whole(), nargs="+", default=[1, 8], metavar="N", help="that run together")
+    add("--tokens", type=whole(2), default=64, metavar="N", help="of each reply")
+    add("--rounds", type=whole(), default=5, metavar="N", help="turns for each side")
+    return parser.parse_args()
 
 
-async def run(args: argparse.Namespace) -> None:
-    path = None if args.json is None else writable_path(args.json)
-    command = [*HOSTLESS_COMMAND, "serve", args.model, "--device", args.device]
-    results = {}
-    async with running(Launch("Hostless", command, os.environ)) as server:
-        print(f"| Streams | No schema, tokens/s | Schema, tokens/s | Ratio | Target of {TARGET} |")
-        print("|---|---|---|---|---|")
-        for streams in args.streams:
-            results[str(streams)] = await compare(server, streams, args.tokens, args.rounds)
-            print(row(streams, results[str(streams)]), flush=True)
-    if path:
-        write_json(path, {"settings": vars(args), "tokens_per_second": results})
+async def measure(args: argparse.Namespace) -> Results:
+    async with running(serve_launch(args.model, "--device", args.device)) as server:
+        found = {n: await compare(server, n, args.tokens, args.rounds) for n in args.streams}
+    figures = [figure(streams, speeds, args.device) for streams, speeds in found.items()]
+    return Results(figures, {"tokens_per_second": found})
 
 
 if __name__ == "__main__":
-    run_and_exit(run(parse_arguments()))
+    run_benchmark(measure, parse_arguments())

@@ -1,31 +1,35 @@
-"""The table of rates."""
+"""The figures: each fabric against its fastest peer, and every peer's own rate in the note."""
 
 from collections.abc import Sequence
 
 from ...kvfabric.pool.sizes import shown
-from ..table import format_table
+from ..figure import Figure
 from .measure import Case
 
-HEADING = ["Contender", "Block", "Batch", "Median", "Least", "Most", "Ratio"]
+TARGETS = {"shm": 2.0, "tcp": 1.2}
 
 
-def format_report(cases: Sequence[Case]) -> str:
-    table = format_table([HEADING, *(_row(case, cases) for case in cases)])
-    return (
-        "Copies between two processes, in GB/s. "
-        f"A ratio is to the fastest peer below it, and above 1 favours Hostless.\n\n{table}"
-    )
+def figures(cases: Sequence[Case]) -> list[Figure]:
+    return [_figure(case, cases) for case in cases if not case.contender.is_peer]
 
 
-def _row(case: Case, cases: Sequence[Case]) -> list[str]:
-    row = [case.contender.label, shown(case.block_bytes), str(case.batch)]
-    row += [f"{rate / 1e9:.2f}" for rate in (case.median, min(case.rates), max(case.rates))]
+def _figure(ours: Case, cases: Sequence[Case]) -> Figure:
+    fabric = ours.contender.fabric
     rivals = [
-        other.median
+        other
         for other in cases
         if other.contender.is_peer
-        and (other.contender.fabric, other.block_bytes) == (case.contender.fabric, case.block_bytes)
+        and (other.contender.fabric, other.block_bytes) == (fabric, ours.block_bytes)
     ]
-    if rivals and not case.contender.is_peer:
-        row.append(f"{case.median / max(rivals):.2f}")
-    return row
+    best = max(rivals, key=lambda rival: rival.median, default=None)
+    others = [f"{r.contender.label}: {r.median / 1e9:.2f}" for r in rivals if r is not best]
+    return Figure(
+        name=f"Copy over {fabric}, {shown(ours.block_bytes)} blocks",
+        unit="GB/s",
+        ours=[rate / 1e9 for rate in ours.rates],
+        peer=[rate / 1e9 for rate in best.rates] if best else [],
+        peer_name=best.contender.label if best else "",
+        target_ratio=TARGETS[fabric] if best else None,
+        ran_on="real hardware",
+        note="; ".join(others),
+    )

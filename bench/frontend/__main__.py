@@ -4,8 +4,7 @@ import argparse
 from collections.abc import Awaitable, Callable
 
 from ...nic.descriptors import allow_descriptors
-from ..result_file import writable_path, write_json
-from ..servers import run_and_exit
+from ..command import Results, add_model, add_only, new_parser, run_benchmark, whole
 from .first_token import FirstToken, measure_first_token
 from .rig import rigged
 from .soak import Soak, soak
@@ -18,45 +17,22 @@ Result = Streaming | FirstToken | Soak
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        f"python -m {__package__}",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
-    add = parser.add_argument
-    add("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
-    add(
-        "--model",
-        default="HuggingFaceTB/SmolLM2-135M-Instruct",
-        help="a Hub id or a folder, of which only the tokenizer and the chat template are used",
-    )
-    add("--streams", type=count, default=256, metavar="N", help="that run together")
-    add("--tokens", type=count, default=128, metavar="N", help="of each of those streams")
-    add("--rounds", type=count, default=3, metavar="N", help="of streaming, for each side")
-    add("--requests", type=count, default=500, metavar="N", help="whose first token is timed")
-    add("--soak-streams", type=count, default=1000, metavar="N", help="that are open at once")
-    add(
-        "--soak-requests",
-        type=count,
-        default=10000,
-        metavar="N",
-        help="that follow them; half as many go before",
-    )
-    add("--json", metavar="FILE", help="also write the figures to FILE")
-    args = parser.parse_args()
-    if args.requests < 2:
-        parser.error("--requests must be 2 or more")
-    return args
+    parser = new_parser("frontend", __doc__)
+    add_only(parser, PARTS)
+    add_model(parser, "a Hub id or a folder: only its tokenizer and chat template are used")
+    for flag, least, default, meaning in (
+        ("--streams", 1, 256, "that run together"),
+        ("--tokens", 1, 128, "of each of those streams"),
+        ("--rounds", 1, 3, "of streaming, for each side"),
+        ("--requests", 2, 500, "whose first token is timed"),
+        ("--soak-streams", 1, 1000, "that are open at once"),
+        ("--soak-requests", 1, 10000, "that follow them; half as many go before"),
+    ):
+        parser.add_argument(flag, type=whole(least), default=default, metavar="N", help=meaning)
+    return parser.parse_args()
 
 
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be 1 or more")
-    return int(text)
-
-
-async def run(args: argparse.Namespace) -> int:
-    path = None if args.json is None else writable_path(args.json)
+async def measure(args: argparse.Namespace) -> Results:
     allow_descriptors()
     results: dict[str, Result] = {}
     async with rigged(args.model, max(LEAST_SEATS, args.streams, args.soak_streams)) as rig:
@@ -67,12 +43,10 @@ async def run(args: argparse.Namespace) -> int:
         }
         for name in filter(args.only.__contains__, PARTS):
             results[name] = await parts[name]()
-            print(results[name].report(), end="\n\n", flush=True)
-    if path:
-        write_json(path, {"settings": vars(args), **results})
+    figures = [figure for result in results.values() for figure in result.figures()]
     soaked = results.get("soak")
-    return int(isinstance(soaked, Soak) and bool(soaked.problems()))
+    return Results(figures, results, soaked.problems() if isinstance(soaked, Soak) else ())
 
 
 if __name__ == "__main__":
-    run_and_exit(run(parse_arguments()))
+    run_benchmark(measure, parse_arguments())

@@ -3,12 +3,13 @@
 import asyncio
 from contextlib import closing
 from dataclasses import dataclass, field
-from statistics import median, quantiles
+from statistics import median
 
-from ..table import format_table
+from ..command import invalid
+from ..figure import Figure
 from .connection import Connection
 from .peer import Script, replaying
-from .rig import Rig, check_whole, invalid
+from .rig import Rig, check_whole
 
 TARGET_MS = 1.0
 PROMPT_WORDS = 16
@@ -38,20 +39,22 @@ class FirstToken:
     prompt_tokens: int
     cases: dict[str, Times]
 
-    def report(self) -> str:
-        rows = [[f"A chat of {self.prompt_tokens} tokens, ms", "p10", "p50", "p90", "p99"]]
-        verdicts = []
-        for case, times in self.cases.items():
-            rows += [
-                [case],
-                _row("First token", times.whole),
-                _row("The device's step", times.device),
-                _row("Added by all else", times.added),
-                _row("Bare aiohttp", times.peer),
-            ]
-            met = median(times.added) <= TARGET_MS
-            verdicts.append(f"{'met' if met else 'missed'} {case.lower()}")
-        return f"{format_table(rows)}\nTarget of {TARGET_MS:g} ms at p50: {', '.join(verdicts)}"
+    def figures(self) -> list[Figure]:
+        return [
+            Figure(
+                name=f"Added to the first token, p50, {case.lower()}",
+                unit="ms",
+                ours=[median(times.added)],
+                peer=[median(times.peer)],
+                peer_name="bare aiohttp",
+                lower_is_better=True,
+                target=TARGET_MS,
+                ran_on="real hardware",
+                note=f"A chat of {self.prompt_tokens} tokens, less the device's step of "
+                f"{median(times.device):.2f} ms.",
+            )
+            for case, times in self.cases.items()
+        ]
 
 
 async def measure_first_token(rig: Rig, requests: int) -> FirstToken:
@@ -92,8 +95,3 @@ async def _first_token_ms(rig: Rig, connection: Connection, pause: float) -> flo
     reply = (await connection.exchange(body)).reply
     check_whole(reply, 1)
     return reply.time_to_first_token * 1e3
-
-
-def _row(name: str, times: list[float]) -> list[str]:
-    cuts = quantiles(times, n=100, method="inclusive")
-    return [f"  {name}", *(f"{cuts[percent - 1]:.3f}" for percent in (10, 50, 90, 99))]

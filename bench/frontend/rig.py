@@ -6,10 +6,9 @@ import random
 import shutil
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
-from ...errors import HostlessError
 from ...kvfabric.node_reader import NodeReader
 from ...nic.address import LOOPBACK, Address
 from ...nic.cluster_key import ClusterKey
@@ -19,6 +18,7 @@ from ...ringbuf.status import Load, Status
 from ...testbed.tiny_models import write_tiny_model
 from ..checkpoint import read_checkpoint
 from ..client import CHAT_COMPLETIONS, request_body
+from ..command import invalid
 from ..prompts import PromptMaker
 from ..reply import Reply
 from ..servers import (
@@ -26,10 +26,10 @@ from ..servers import (
     START_TIMEOUT_S,
     Launch,
     Server,
-    engine_ready,
+    engine_command,
     free_port,
     running,
-    spawned,
+    running_engine,
 )
 
 KV_CACHE_TOKENS = 1 << 18  # few enough that a run fills the cache, and so evicts
@@ -69,7 +69,7 @@ async def rigged(text_model: str, seats: int) -> AsyncIterator[Rig]:
     checkpoint = read_checkpoint(text_model, weights=False)
     key, address = ClusterKey.random(), Address(LOOPBACK, free_port())
     environment = {**os.environ, **key.environment()}
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         write_tiny_model(Path(folder), vocab_size=checkpoint.vocab_size)
         for name in _TEXT_FILES:
@@ -77,10 +77,8 @@ async def rigged(text_model: str, seats: int) -> AsyncIterator[Rig]:
                 shutil.copyfile(checkpoint.folder / name, Path(folder, name))
         flags = ["--device=cpu", "--threads=1", f"--max-num-seqs={seats}", f"--listen={address}"]
         flags += [f"--kv-cache-tokens={KV_CACHE_TOKENS}", "--served-model-name=weightless"]
-        launch = Launch("the engine", [*HOSTLESS_COMMAND, "engine", folder, *flags], environment)
-        log = stack.enter_context(tempfile.TemporaryFile("a+b"))
-        engine = stack.enter_context(spawned(launch, log))
-        await engine_ready(launch, log, engine)
+        launch = Launch("the engine", engine_command("engine", folder, *flags), environment)
+        engine = await stack.enter_async_context(running_engine(launch))
         command = [*HOSTLESS_COMMAND, "frontend", f"--engine={address}"]
         reading = await dial_reader(address, key, FabricOptions(), None, blocks=False)
         node = stack.enter_context(closing(NodeReader(reading, START_TIMEOUT_S)))
@@ -92,7 +90,3 @@ def check_whole(reply: Reply, tokens: int) -> None:
     if reply.failure or not reply.finished or reply.output_tokens != tokens:
         cause = reply.failure or f"it had {reply.output_tokens} tokens of {tokens}"
         raise invalid(f"a request failed ({cause})")
-
-
-def invalid(what: str) -> HostlessError:
-    return HostlessError(f"{what}; the run does not count")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
-from ..table import format_table
-from ..versus_llama_cpp.process_stats import memory
+from ..figure import Figure
+from ..process_stats import memory
 from .rig import SETTLE_TIMEOUT_S, Rig
 from .traffic import Crowd, open_streams
 
@@ -61,22 +61,34 @@ class Soak:
                 found.append(f"the {side} grew by {sum(growths):.1f} MiB once warm")
         return found
 
-    def report(self) -> str:
-        counts = {
-            "Streams open at once": self.open_at_once,
-            "Requests read to their end": self.whole,
-            "Left before a token, aimed at the queue": self.left_queued,
-            "Left before a token, aimed at prefill": self.left_in_prefill,
-            "Left mid-stream": self.left_mid_stream,
-            "Cancels that the frontend counted": self.ends["abort"],
-            "Prompt tokens computed, then abandoned": self.abandoned_prompt_tokens,
-            f"Free blocks, of {self.total_blocks:,}": self.free_blocks,
-        }
-        sizes = [["MiB after wave", *map(str, range(1, WAVES + 1))]]
-        sizes += [[f"The {side}", *(f"{s:.1f}" for s in ss)] for side, ss in self.mebibytes.items()]
-        verdict = "; ".join(self.problems()) or "no failure, memory flat, all blocks free"
-        table = format_table([[name, f"{count:,}"] for name, count in counts.items()])
-        return f"{table}\n{format_table(sizes)}\nSoak: {verdict}"
+    def figures(self) -> list[Figure]:
+        before_a_token = self.left_queued + self.left_in_prefill
+        summary = (
+            f"{self.open_at_once:,} streams were open at once. Then {self.whole:,} requests were "
+            f"read and {self.left:,} left, {before_a_token:,} of them before a token. "
+            f"{self.free_blocks:,} of {self.total_blocks:,} blocks are free."
+        )
+        faults = Figure(
+            name="Faults in the soak",
+            unit="",
+            ours=[len(self.problems())],
+            lower_is_better=True,
+            target=0,
+            ran_on="real hardware",
+            note="; ".join(self.problems()) or summary,
+        )
+        growths = [
+            Figure(
+                name=f"Growth of the {side}, once warm",
+                unit="MiB",
+                ours=[sizes[-1] - sizes[WARM_UP_WAVES - 1]],
+                lower_is_better=True,
+                target=MOST_GROWTH_MIB,
+                ran_on="real hardware",
+            )
+            for side, sizes in self.mebibytes.items()
+        ]
+        return [faults, *growths]
 
 
 async def soak(rig: Rig, streams: int, requests: int) -> Soak:

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from ..command import invalid
+from ..figure import Figure
 from ..servers import Server
-from ..table import format_table
 from .connection import REPLY_TIMEOUT_S, Connection, Recording
 from .peer import Script, replaying
-from .rig import Rig, check_whole, invalid
+from .rig import Rig, check_whole
 
 TARGET = 30_000
 # Above this the server fell behind the device, and saved itself writes that it would really make.
@@ -33,17 +34,22 @@ class Streaming:
     frontend: list[Round]
     peer: list[Round]
 
-    def report(self) -> str:
-        head = ["Tokens/CPU s", "Lowest", "Highest", "Tokens/write", "Step, ms"]
-        rows = [[f"{self.streams} streams", *head]]
-        for name, rounds in (("Hostless", self.frontend), ("Bare aiohttp", self.peer)):
-            rates, step = _rates(rounds), median(r.step_seconds for r in rounds)
-            figures = [f"{pick(rates):,.0f}" for pick in (median, min, max)]
-            rows.append([name, *figures, f"{_per_write(rounds):.2f}", f"{step * 1e3:.1f}"])
-        verdict = "met" if median(_rates(self.frontend)) >= TARGET else "missed"
-        if _per_write(self.frontend) > MOST_TOKENS_PER_WRITE:
-            verdict = "not judged, as tokens shared writes; run it again on idle cores"
-        return f"{format_table(rows)}\nTarget of {TARGET:,}: {verdict}"
+    def figures(self) -> list[Figure]:
+        per_write, step = _per_write(self.frontend), median(r.step_seconds for r in self.frontend)
+        note = f"A step took {step * 1e3:.1f} ms, and a write held {per_write:.2f} tokens."
+        if not (judged := per_write <= MOST_TOKENS_PER_WRITE):
+            note += " So the target is not judged; run it again on idle cores."
+        rate = Figure(
+            name=f"Streaming, {self.streams} streams",
+            unit="tokens per second of CPU",
+            ours=_rates(self.frontend),
+            peer=_rates(self.peer),
+            peer_name="bare aiohttp",
+            target=TARGET if judged else None,
+            ran_on="real hardware",
+            note=note,
+        )
+        return [rate]
 
 
 async def measure_streaming(rig: Rig, streams: int, tokens: int, rounds: int) -> Streaming:

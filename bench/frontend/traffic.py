@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 
+from ..command import invalid
 from .connection import REPLY_TIMEOUT_S, Connection
-from .rig import Rig, check_whole, invalid
+from .rig import Rig, check_whole
 
 CLIENTS = 128
 OPEN_STREAM_TOKENS = 128

@@ -55,6 +55,9 @@ def _other_figures(figures: Figures) -> Iterator[str]:
                 f"{subject}: {batch['streams']} streams at {batch['tokens_per_second']:,.0f} "
                 f"tokens/s, a prompt of {prefill['tokens']} at {prefill['tokens_per_second']:,.0f}"
             )
+        elif kind == "experts" and found:
+            times = (f"{rows} in {each['us']:,.0f} us" for rows, each in found.items())
+            yield f"{subject}: one layer's experts take {', '.join(times)}"
         elif kind == "matmuls" and any(not sizes[0]["cublas_us"] for sizes in found.values()):
             yield f"{subject}: not compared with cuBLAS, which takes a CUDA build of torch"
 

@@ -1,6 +1,5 @@
 """The time that a frontend takes to pick an engine in a large cluster. The nodes are made up."""
 
-import asyncio
 import random
 import time
 from collections import deque
@@ -12,8 +11,8 @@ from ...kvfabric.block_names import NAME_BYTES
 from ...nic.kv_offer import Role
 from ...ringbuf.progress import Progress
 from ...ringbuf.records import BLOCK_TOKENS, Request, Sampling
+from ..figure import Figure
 from ..summary import Latency, latency
-from ..table import format_table
 from .made_up_fleet import MadeUpFleet
 
 ENGINES = 256
@@ -25,24 +24,32 @@ HOLDERS_OF_A_DOCUMENT = 8
 IN_FLIGHT = 128
 
 
-def measure(decisions: int, seed: int) -> dict[str, Latency]:
+async def measure(decisions: int, seed: int) -> dict[str, Latency]:
     alike: list[Role] = ["both"] * ENGINES
     split: list[Role] = ["decode" if index % 4 else "prefill" for index in range(ENGINES)]
-    cases = {
-        "Engines that do both": _time(alike, decisions, seed),
-        "Prefill, decode and a pool": _time([*split, "pool"], decisions, seed),
-        "The first after a link's state changes": _time(alike, decisions, seed, changing=True),
+    return {
+        "engines that do both": await _time(alike, decisions, seed),
+        "prefill, decode and a pool": await _time([*split, "pool"], decisions, seed),
+        "the first after a link changes": await _time(alike, decisions, seed, changing=True),
     }
-    return {name: asyncio.run(case) for name, case in cases.items()}
 
 
-def report(found: dict[str, Latency]) -> str:
-    rows = [
-        [name, f"{times.p50 * 1000:.0f}", f"{times.p99 * 1000:.0f}", str(TARGET_MICROSECONDS)]
-        for name, times in found.items()
+def figures(found: dict[str, Latency]) -> list[Figure]:
+    return [
+        Figure(
+            name=f"A routing decision, {case}, {percentile}",
+            unit="µs",
+            ours=[1000 * milliseconds],
+            lower_is_better=True,
+            target=target,
+            ran_on="real hardware",
+        )
+        for case, times in found.items()
+        for percentile, milliseconds, target in (
+            ("p50", times.p50, TARGET_MICROSECONDS),
+            ("p99", times.p99, None),
+        )
     ]
-    title = f"A decision among {ENGINES} engines, {PROMPT_TOKENS:,} tokens (µs)"
-    return format_table([[title, "p50", "p99", "Target"], *rows])
 
 
 async def _time(

@@ -6,13 +6,20 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from ...errors import HostlessError
 from ...nic.address import LOOPBACK, Address
 from ..checkpoint import read_checkpoint
-from ..client import COMPLETIONS, request_body
+from ..command import invalid
 from ..prompts import PromptMaker
 from ..reply import Reply
-from ..servers import HOSTLESS_COMMAND, START_TIMEOUT_S, Launch, Server, free_port, running
+from ..servers import (
+    HOSTLESS_COMMAND,
+    START_TIMEOUT_S,
+    Launch,
+    Server,
+    engine_command,
+    free_port,
+    running,
+)
 from .engines import Engines
 
 POLL_S = 0.1
@@ -24,8 +31,8 @@ class EnginePlan:
     core: int | None = None  # that it has to itself, with one thread
 
     def command(self, model: str, fabric: str) -> list[str]:
-        command = [*HOSTLESS_COMMAND, "engine", model, "--device", "cpu", "--role", self.role]
-        command += ["--fabric", fabric]
+        flags = ["--device", "cpu", "--role", self.role, "--fabric", fabric]
+        command = engine_command("engine", model, *flags)
         if self.core is None:
             return command
         return ["taskset", "--cpu-list", str(self.core), *command, "--threads", "1"]
@@ -41,22 +48,15 @@ class Deployment:
         self._word_id = word_ids[0]
 
     async def stream(self, prompt: list[int], output_tokens: int, reply: Reply) -> Reply:
-        body = request_body(COMPLETIONS, self.server.model, prompt, output_tokens, ignore_eos=True)
-        # A token with no text gets no chunk, which would look like a stall.
-        body["logit_bias"] = {str(self._word_id): 100}
-        await self.server.client.stream(COMPLETIONS, body, reply)
+        await self.server.stream_word(self._word_id, prompt, output_tokens, reply)
         if reply.failure:
             raise invalid(f"a request failed ({reply.failure})")
         return reply
 
-    async def figures(self, name: str) -> list[int]:
-        """A metric's value for each node that has it."""
-        return await self.server.figures(name)
-
     async def work(self) -> tuple[int, int]:
         """The tokens computed and the blocks pulled, by all engines so far."""
-        computed = await self.figures("node_computed_tokens_total")
-        return sum(computed), sum(await self.figures("kv_pulled_blocks_total"))
+        computed = await self.server.figures("node_computed_tokens_total")
+        return sum(computed), sum(await self.server.figures("kv_pulled_blocks_total"))
 
     async def busy_engine(self) -> Address | None:
         for address in self.engines.commands:
@@ -73,8 +73,8 @@ class Deployment:
         """Returns once each engine serves, and can pull from each other."""
         count = len(self.engines.commands)
         for _ in range(round(START_TIMEOUT_S / POLL_S)):
-            sources = await self.figures("kv_sources")
-            if sources == [count - 1] * count and all(await self.figures("node_up")):
+            sources = await self.server.figures("kv_sources")
+            if sources == [count - 1] * count and all(await self.server.figures("node_up")):
                 return
             await asyncio.sleep(POLL_S)
         raise invalid(f"the engines did not connect to each other in {START_TIMEOUT_S:g} s")
@@ -89,13 +89,10 @@ async def deployed(
     commands = {Address(LOOPBACK, free_port()): plan.command(model, fabric) for plan in plans}
     frontend = [*HOSTLESS_COMMAND, "frontend", "--routing", routing, "--fabric", fabric]
     frontend += ["--engine", ",".join(map(str, commands))]
-    with Engines(commands) as engines:
-        await engines.start(*commands)
+    async with Engines(commands) as engines:
+        for address in commands:
+            await engines.start(address)
         async with running(Launch("the frontend", frontend, engines.environment)) as server:
             deployment = Deployment(server, engines, word_ids, seed)
             await deployment.connected()
             yield deployment
-
-
-def invalid(what: str) -> HostlessError:
-    return HostlessError(f"{what}, so the figures would be wrong; run it again on idle cores")

@@ -4,15 +4,17 @@ import asyncio
 import os
 import random
 import time
+from collections.abc import Callable
 from itertools import pairwise
 
 import msgspec
 
 from ...errors import HostlessError
+from ..command import invalid
+from ..figure import Figure
 from ..reply import Reply
 from ..summary import Latency, latency, wall_time
-from ..table import format_table
-from .deployment import POLL_S, Deployment, EnginePlan, deployed, invalid
+from .deployment import POLL_S, Deployment, EnginePlan, deployed
 
 TARGET_RATIO = 3
 STREAM_PROMPT_TOKENS = 32
@@ -49,30 +51,35 @@ async def measure(model: str, workload: Workload) -> dict[str, Outcome]:
         plans = [EnginePlan(roles[0], cores[0]), EnginePlan(roles[1], cores[-1])]
         async with deployed(model, plans, "cache-aware", workload.seed) as deployment:
             found[name] = await _run(deployment, workload)
-            helped = sum(await deployment.figures("disaggregated_requests_total"))
+            helped = sum(await deployment.server.figures("disaggregated_requests_total"))
         if helped != (workload.prompts if name == SPLIT else 0):
             raise invalid(f"{helped} of {workload.prompts} prompts went through a prefill engine")
     return found
 
 
-def report(found: dict[str, Outcome]) -> str:
-    outcomes = found.values()
-    gaps = [outcome.inter_token_gap_ms for outcome in outcomes]
-    firsts = [outcome.time_to_first_token_ms for outcome in outcomes]
-    figures: dict[str, list[float]] = {
-        "Inter-token gap, p99 (ms)": [times.p99 for times in gaps],
-        "Inter-token gap, p50 (ms)": [times.p50 for times in gaps],
-        "Inter-token gap, longest (ms)": [times.max for times in gaps],
-        "A long prompt's first token, p50 (ms)": [times.p50 for times in firsts],
-        "A long prompt's first token, longest (ms)": [times.max for times in firsts],
-        "Output tokens/s": [outcome.output_tokens_per_s for outcome in outcomes],
-        "Prompt tokens/s": [outcome.prompt_tokens_per_s for outcome in outcomes],
-        "Blocks pulled": [outcome.pulled_blocks for outcome in outcomes],
-    }
-    rows = [[label, *(f"{value:,.0f}" for value in values)] for label, values in figures.items()]
-    ratio = found[BOTH].inter_token_gap_ms.p99 / found[SPLIT].inter_token_gap_ms.p99
-    verdict = f"The p99 gap is {ratio:.2f} times as long without (target: {TARGET_RATIO})."
-    return format_table([["One core for each engine", *found], *rows]) + "\n" + verdict
+def figures(found: dict[str, Outcome]) -> list[Figure]:
+    def row(
+        name: str, unit: str, pick: Callable[[Outcome], float], target: float | None = None
+    ) -> Figure:
+        return Figure(
+            name=f"Disaggregated: {name}",
+            unit=unit,
+            ours=[pick(found[SPLIT])],
+            peer=[pick(found[BOTH])],
+            peer_name="two engines that do both",
+            lower_is_better=unit == "ms",
+            target_ratio=target,
+            ran_on="real hardware",
+        )
+
+    return [
+        row("inter-token gap, p99", "ms", lambda each: each.inter_token_gap_ms.p99, TARGET_RATIO),
+        row("inter-token gap, p50", "ms", lambda each: each.inter_token_gap_ms.p50),
+        row("inter-token gap, longest", "ms", lambda each: each.inter_token_gap_ms.max),
+        row("a long prompt's first token, p50", "ms", lambda each: each.time_to_first_token_ms.p50),
+        row("output", "tokens/s", lambda each: each.output_tokens_per_s),
+        row("prompts", "tokens/s", lambda each: each.prompt_tokens_per_s),
+    ]
 
 
 async def _run(deployment: Deployment, workload: Workload) -> Outcome:

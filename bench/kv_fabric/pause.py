@@ -8,10 +8,11 @@ import msgspec
 
 from ...nic.address import Address
 from ...nic.draining import drain
+from ..command import invalid
+from ..figure import Figure
 from ..reply import Reply
 from ..servers import START_TIMEOUT_S
-from ..table import format_table
-from .deployment import Deployment, EnginePlan, deployed, invalid
+from .deployment import Deployment, EnginePlan, deployed
 
 TARGET_MS = 1500
 PROMPT_TOKENS = 128
@@ -45,19 +46,24 @@ async def measure(model: str, rounds: int, seed: int) -> list[Pauses]:
     return found
 
 
-def report(found: list[Pauses]) -> str:
-    title = f"Longest gap in a stream (ms; target after kill -9: at most {TARGET_MS:,})"
-    rows = [[title, "median", "range", "usual gap"]]
-    for pauses in found:
-        gaps = pauses.longest_gap
-        spread = f"{min(gaps):,.0f} to {max(gaps):,.0f}"
-        label = f"{pauses.fault}, over {pauses.fabric}"
-        rows.append([label, f"{median(gaps):,.0f}", spread, f"{median(pauses.median_gap):,.1f}"])
-    return format_table(rows)
+def figures(found: list[Pauses]) -> list[Figure]:
+    longest = [
+        Figure(
+            name=f"Longest gap in a stream, {pauses.fault} over {pauses.fabric}",
+            unit="ms",
+            ours=pauses.longest_gap,
+            lower_is_better=True,
+            target=TARGET_MS if pauses.fault == "kill -9" else None,
+            ran_on="real hardware",
+        )
+        for pauses in found
+    ]
+    usual = [gap for pauses in found for gap in pauses.median_gap]
+    return [*longest, Figure(name="The usual gap", unit="ms", ours=usual, ran_on="real hardware")]
 
 
 async def _one_round(deployment: Deployment, fault: str) -> list[float]:
-    failovers, reply = sum(await deployment.figures("failovers_total")), Reply()
+    failovers, reply = sum(await deployment.server.figures("failovers_total")), Reply()
     prompt = deployment.prompts.make(PROMPT_TOKENS)
     stream = asyncio.create_task(deployment.stream(prompt, OUTPUT_TOKENS, reply))
     try:
@@ -70,7 +76,7 @@ async def _one_round(deployment: Deployment, fault: str) -> list[float]:
         await stream
     finally:
         stream.cancel()
-    moved = sum(await deployment.figures("failovers_total")) - failovers
+    moved = sum(await deployment.server.figures("failovers_total")) - failovers
     if (moved, reply.output_tokens) != (1, OUTPUT_TOKENS):
         raise invalid(f"a stream moved {moved} times and had {reply.output_tokens} tokens")
     await deployment.restart(address)
@@ -82,4 +88,5 @@ async def _inflict(deployment: Deployment, address: Address, fault: str) -> None
         async for _ in drain(address, deployment.engines.key, START_TIMEOUT_S):
             pass
     else:
-        deployment.engines.signal(address, signal.SIGKILL if fault == "kill -9" else signal.SIGSTOP)
+        host = deployment.engines.hosts[address]
+        host.send_signal(signal.SIGKILL if fault == "kill -9" else signal.SIGSTOP)

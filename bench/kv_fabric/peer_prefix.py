@@ -1,14 +1,14 @@
 """Time to first token for a prefix that a peer holds, against the same prefix cached locally."""
 
 import asyncio
-from statistics import median
 
 import msgspec
 
 from ...ringbuf.records import BLOCK_TOKENS
+from ..command import invalid
+from ..figure import Figure
 from ..reply import Reply
-from ..table import format_table
-from .deployment import Deployment, EnginePlan, deployed, invalid
+from .deployment import Deployment, EnginePlan, deployed
 
 TARGET_MORE_MS = 60
 QUESTION_TOKENS = 8
@@ -39,17 +39,24 @@ async def measure(model: str, prefix_tokens: int, rounds: int, seed: int) -> Pee
     return found
 
 
-def report(found: PeerPrefix) -> str:
+def figures(found: PeerPrefix) -> list[Figure]:
     more = [pulled - local for pulled, local in zip(found.pulled, found.local, strict=True)]
-    rows = [[f"First token after a {found.prefix_tokens:,}-token prefix (ms)", "median", "range"]]
-    for label, times in [
-        ("Computed", found.computed),
-        ("Cached locally", found.local),
-        ("Pulled from a peer over shm", found.pulled),
-        (f"  more than locally (target: at most {TARGET_MORE_MS})", more),
-    ]:
-        rows.append([label, f"{median(times):,.1f}", f"{min(times):,.1f} to {max(times):,.1f}"])
-    return format_table(rows)
+    return [
+        Figure(
+            name=f"First token after a {found.prefix_tokens:,}-token prefix, {case}",
+            unit="ms",
+            ours=times,
+            lower_is_better=True,
+            target=target,
+            ran_on="real hardware",
+        )
+        for case, times, target in (
+            ("computed", found.computed, None),
+            ("cached locally", found.local, None),
+            ("pulled over shm", found.pulled, None),
+            ("pulled less local", more, TARGET_MORE_MS),
+        )
+    ]
 
 
 async def _first_token(

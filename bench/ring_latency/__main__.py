@@ -1,35 +1,26 @@
 """Time a request to its first event over shm and over ZeroMQ, with no model, in one run."""
 
 import argparse
-import sys
 
-import uvloop
-
-from ...errors import HostlessError
+from ..command import Results, new_parser, run_benchmark, whole
 from .measure import Plan, measure
-from .report import format_report
+from .report import figures
 from .ring_side import LONGEST_PROMPT
 
 
-def parse_arguments() -> Plan:
-    parser = argparse.ArgumentParser(f"python -m {__package__}", description=__doc__)
-    add = parser.add_argument
-    default = "(default: %(default)s)"
-    add("--prompt-tokens", type=int, nargs="+", default=[32, 512], metavar="N", help=default)
-    add("--warm", type=int, default=5000, metavar="N", help=f"requests back to back {default}")
-    add("--idle", type=int, default=20, metavar="N", help=f"requests after 1 s of rest {default}")
-    args = parser.parse_args()
-    if not all(1 <= tokens <= LONGEST_PROMPT for tokens in args.prompt_tokens):
-        parser.error(f"--prompt-tokens must be from 1 to {LONGEST_PROMPT}")
-    if args.warm < 1 or args.idle < 0:
-        parser.error("--warm must be at least 1, and --idle at least 0")
-    return Plan(args.prompt_tokens, args.warm, args.idle)
+def parse_arguments() -> argparse.Namespace:
+    parser = new_parser("ring_latency", __doc__)
+    add, length = parser.add_argument, whole(1, LONGEST_PROMPT)
+    add("--prompt-tokens", type=length, nargs="+", default=[32, 512], metavar="N", help="lengths")
+    add("--warm", type=whole(), default=5000, metavar="N", help="requests back to back")
+    add("--idle", type=whole(0), default=20, metavar="N", help="requests after 1 s of rest")
+    return parser.parse_args()
+
+
+async def compare(args: argparse.Namespace) -> Results:
+    cases = await measure(Plan(args.prompt_tokens, args.warm, args.idle))
+    return Results(figures(cases), {"cases": cases})
 
 
 if __name__ == "__main__":
-    try:
-        print(format_report(uvloop.run(measure(parse_arguments()))))
-    except HostlessError as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit("interrupted")
+    run_benchmark(compare, parse_arguments())

@@ -1,26 +1,26 @@
-"""The table of percentiles."""
+"""The figures: two percentiles of each case."""
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from ..table import format_table
+from ..figure import Figure
+from ..summary import percentile
 from .measure import Case
 
-PERCENTILES = (50, 99)
+TARGET_RATIO = 2.0
 
 
-def format_report(cases: Sequence[Case]) -> str:
-    heading = ["State", "Prompt", "Samples"]
-    for percentile in PERCENTILES:
-        heading += [f"shm p{percentile}", f"ZeroMQ p{percentile}", "Ratio"]
-    table = format_table([heading, *map(_row, cases)])
-    return f"Request to first event, in microseconds. A ratio above 1 favours shm.\n\n{table}"
-
-
-def _row(case: Case) -> list[str]:
-    row = [case.state, str(case.prompt_tokens), str(len(case.ring_us))]
-    for percentile in PERCENTILES:
-        ring, peer = (np.percentile(each, percentile) for each in (case.ring_us, case.zmq_us))
-        row += [f"{ring:.1f}", f"{peer:.1f}", f"{peer / ring:.2f}"]
-    return row
+def figures(cases: Sequence[Case]) -> list[Figure]:
+    return [
+        Figure(
+            name=f"Request to first event, {case.state}, {case.prompt_tokens} tokens, p{percent}",
+            unit="µs",
+            ours=[percentile(sorted(case.ring_us), percent)],
+            peer=[percentile(sorted(case.zmq_us), percent)],
+            peer_name="ZeroMQ",
+            lower_is_better=True,
+            target_ratio=TARGET_RATIO if (case.state, percent) == ("warm", 50) else None,
+            ran_on="real hardware",
+        )
+        for case in cases
+        for percent in (50, 99)
+    ]

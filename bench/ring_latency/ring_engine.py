@@ -22,9 +22,10 @@ def serve(folder: str) -> None:
     sample_only = replace(model.program, operations=model.program.operations[-1:])
     model = replace(model, program=sample_only)
     key = ClusterKey.load()
+    options = EngineOptions(model=folder, device="cpu", speculate="off")
     with (
         closing(HandshakeServer(Address(LOOPBACK, 0), key)) as handshakes,
-        start_engine(EngineOptions(model=folder, device="cpu"), key, model=model) as engine,
+        start_engine(options, key, model=model) as engine,
     ):
         print(handshakes.address, flush=True)
         host(engine, handshakes, sys.stdin.fileno(), 0)

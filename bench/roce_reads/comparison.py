@@ -1,5 +1,6 @@
 """Runs each side in turn on one pair of nodes."""
 
+import shutil
 import sys
 import tempfile
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from ...errors import HostlessError
 from ...testbed.roce.node import Process
 from ...testbed.roce.pair import Pair
 from .ends import READ_BYTES
@@ -15,6 +17,11 @@ OURS = "Hostless"
 MIB = 2**20
 PERFTEST_PORT = 18515
 START_SECONDS = 60.0
+
+
+def require_perftest() -> None:
+    if not shutil.which("ib_read_bw"):
+        raise HostlessError("ib_read_bw is missing; run `sudo apt-get install perftest`.")
 
 
 def compare(pair: Pair, reads: int, rounds: int) -> dict[str, list[float]]:

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,7 +18,7 @@ from ...nic.link import EngineLink
 from ...ringbuf.records import BLOCK_TOKENS
 from ..copy_rate.contenders import Contender
 from ..copy_rate.pair import Pair
-from ..servers import HOSTLESS_COMMAND, Launch, engine_ready, free_port, spawned
+from ..servers import HOSTLESS_COMMAND, Launch, free_port, running_engine
 from .fit import fit
 from .profile import LinkCosts, Profile
 from .timings import PATIENCE_SECONDS, Effort, Timings
@@ -59,8 +58,7 @@ async def measure(
     flags = [*engine_flags(options), f"--listen={address}", "--fabric=shm", "--shutdown-timeout=0"]
     command = [*HOSTLESS_COMMAND, "engine", "--speculate=off", *flags, "--", name]
     launch = Launch("The engine to measure", command, {**os.environ, **key.environment()})
-    with tempfile.TemporaryFile("a+b") as log, spawned(launch, log) as process:
-        await engine_ready(launch, log, process)
+    async with running_engine(launch):
         link = EngineLink(address, key, BlockNames, PATIENCE_SECONDS)
         try:
             await link.open(PATIENCE_SECONDS)

@@ -1,22 +1,21 @@
 """How much of what an unlimited cache would reuse does a simulated cluster of H100s reuse?"""
 
 import argparse
-import time
 from dataclasses import replace
 
 from ...gpu_runtime.capacity import blocks_for
 from ...gpu_runtime.options import EngineOptions
-from ..servers import run_and_exit
-from ..table import format_table
+from ..command import Results, new_parser, run_benchmark
+from ..figure import Figure
 from ..traces import read_trace
-from .figures import figures_of
+from .figures import Figures, figures_of
 from .layout import EngineLayout, Layout
 from .profile import profile_path, read_profile
 from .run import simulate
 from .workload import Workload
 
 ENGINES, ENGINE_TOKENS, POOL_TOKENS = 8, 400_000, 30_000_000
-TARGET = 0.9
+JUDGED, TARGET_PERCENT = "cache-aware, pool", 90
 
 
 def clusters() -> dict[str, Layout]:
@@ -31,28 +30,35 @@ def clusters() -> dict[str, Layout]:
     }
 
 
-def compare(workload: Workload) -> str:
-    rows = [["Simulated", "reused", "local", "peer", "pool", "TTFT p50", "p99", "refused", "took"]]
-    for label, layout in clusters().items():
-        began = time.monotonic()
-        figures = figures_of(simulate(layout, workload), workload)
-        reuse, first = figures.reused_tokens, figures.time_to_first_token_ms
-        parts = reuse.total, reuse.local, reuse.peer, reuse.pool
-        shares = [f"{part / max(reuse.unlimited_cache, 1):.1%}" for part in parts]
-        times = [f"{first.p50:,.0f} ms", f"{first.p99:,.0f} ms"] if first else ["", ""]
-        took = f"{time.monotonic() - began:.0f} s"
-        rows.append([label, *shares, *times, str(figures.refused), took])
-    return (
-        f"{format_table(rows)}\n\nShares are of the {reuse.unlimited_cache:,} tokens that one "
-        f"unlimited cache reuses. The first row's target is {TARGET:.0%}."
+def reuse_figure(label: str, found: Figures) -> Figure:
+    reuse, first = found.reused_tokens, found.time_to_first_token_ms
+    whole = max(reuse.unlimited_cache, 1)
+    note = (
+        f"Of {whole:,} tokens: {reuse.local / whole:.1%} local, {reuse.peer / whole:.1%} from a "
+        f"peer, {reuse.pool / whole:.1%} from the pool. {found.refused} requests were refused."
+    )
+    if first:
+        note += f" First token: {first.p50:,.0f} ms at p50, {first.p99:,.0f} at p99."
+    return Figure(
+        name=f"Reuse, {label}",
+        unit="% of one unlimited cache's",
+        ours=[100 * reuse.total / whole],
+        target=TARGET_PERCENT if label == JUDGED else None,
+        ran_on="simulator",
+        note=note,
     )
 
 
-async def main() -> None:
-    parser = argparse.ArgumentParser(f"python -m {__spec__.name}", description=__doc__)
-    parser.add_argument("trace", metavar="TRACE", help="Mooncake's conversation trace")
-    print(compare(Workload(read_trace(parser.parse_args().trace))))
+def measure(args: argparse.Namespace) -> Results:
+    workload = Workload(read_trace(args.trace))
+    found = {
+        label: figures_of(simulate(layout, workload), workload)
+        for label, layout in clusters().items()
+    }
+    return Results([reuse_figure(*each) for each in found.items()], {"clusters": found})
 
 
 if __name__ == "__main__":
-    run_and_exit(main())
+    parser = new_parser("simulator.reuse", __doc__)
+    parser.add_argument("trace", metavar="TRACE", help="Mooncake's conversation trace")
+    run_benchmark(measure, parser.parse_args())

@@ -1,66 +1,70 @@
-"""Measure Hostless and llama.cpp over HTTP, on the same cores and in one run."""
+"""Measure Hostless and llama.cpp, or a peer at a URL, over HTTP and in one run."""
 
 import argparse
-import asyncio
 import os
-import sys
-from functools import partial
+import random
+import shlex
+from contextlib import AsyncExitStack
 
-import uvloop
-
-from ...errors import HostlessError
+from ...gpu_runtime.machine import usable_cores
 from ..checkpoint import read_checkpoint
-from ..result_file import writable_path, write_json
-from ..servers import until_signalled
+from ..command import Results, add_model, add_only, new_parser, run_benchmark, whole
+from ..figure import ran_on
+from ..servers import Launch, attached, serve_launch
+from .bandwidth import MemoryReader
 from .comparison import MAX_ROUNDS, NAMES, Comparison
-from .launches import hostless_launch, peer_launches
-from .report import compare, format_rows
+from .launches import HOSTLESS, peer_launches
+from .report import figures
+from .subject import GGUF_FORMATS, check_gguf, read_subject
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(f"python -m {__package__}", description=__doc__)
+    parser = new_parser("versus_llama_cpp", __doc__)
     add = parser.add_argument
-    add("--llama-server", required=True, metavar="PATH", help="built for this machine")
-    add("--gguf", required=True, metavar="FILE", help="the same model, in 16 bits")
-    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="default: %(default)s")
-    cores = len(os.sched_getaffinity(0))
-    add("--threads", type=int, default=cores, metavar="N", help="default: %(default)s")
-    add("--rounds", type=int, default=5, metavar="N", help="default: %(default)s")
-    add("--only", default=",".join(NAMES), metavar="NAME,...", help="default: %(default)s")
-    add("--json", metavar="FILE", help="also write every sample to FILE")
+    peer = parser.add_mutually_exclusive_group().add_argument
+    peer("--llama-server", metavar="PATH", help="built for this machine")
+    peer("--peer", metavar="URL", help="any OpenAI-compatible server of the same model")
+    add("--gguf", metavar="FILE", help="the same model: in f16, or in q8_0 against int8")
+    add_model(parser)
+    add("--quantization", choices=GGUF_FORMATS, default="none", help="of Hostless")
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="of Hostless")
+    add("--serve-flags", type=shlex.split, default=[], metavar="FLAGS", help="more for Hostless")
+    add("--threads", type=whole(), default=usable_cores(), metavar="N", help="of each server")
+    add("--rounds", type=whole(1, MAX_ROUNDS), default=5, metavar="N", help="of each workload")
+    add_only(parser, NAMES)
     args = parser.parse_args()
-    args.only = [name.strip() for name in args.only.split(",")]
-    if unknown := [name for name in args.only if name not in NAMES]:
-        parser.error(f"--only has no {unknown[0]!r}; choose from {', '.join(NAMES)}")
-    if not 1 <= args.rounds <= MAX_ROUNDS:
-        parser.error(f"--rounds must be from 1 to {MAX_ROUNDS}")
-    if args.threads < 1:
-        parser.error("--threads must be at least 1")
+    if bool(args.llama_server) != bool(args.gguf):
+        parser.error("--llama-server and --gguf go together")
     return args
 
 
-def run(args: argparse.Namespace) -> None:
-    program, gguf = os.path.expanduser(args.llama_server), os.path.expanduser(args.gguf)
-    if not os.path.isfile(gguf):
-        raise HostlessError(f"there is no file {gguf!r}; give --gguf the model converted to GGUF")
-    path = None if args.json is None else writable_path(args.json)
-    comparison = Comparison(
-        hostless_launch(args.model, args.threads),
-        partial(peer_launches, program, gguf, args.threads),
-        read_checkpoint(args.model),
-        args.rounds,
-    )
-    rows = compare(uvloop.run(until_signalled(comparison.run(args.only))))
-    print(format_rows(rows), flush=True)
-    if path:
-        settings = {"model": args.model, "threads": args.threads, "rounds": args.rounds}
-        write_json(path, settings | {"measures": rows})
+async def measure(args: argparse.Namespace) -> Results:
+    checkpoint, subject = read_checkpoint(args.model), read_subject(args.model, args.quantization)
+    if args.gguf:
+        check_gguf(os.path.expanduser(args.gguf), subject, args.quantization)
+
+    def peers(slots: int) -> list[Launch]:
+        if not args.gguf:
+            return []
+        program, gguf = map(os.path.expanduser, (args.llama_server, args.gguf))
+        return peer_launches(program, gguf, args.threads, slots)
+
+    on_cpu = args.device == "cpu"
+    flags = ["--device", args.device, "--quantization", args.quantization]
+    flags += [*(["--threads", str(args.threads)] if on_cpu else []), *args.serve_flags]
+    ours = serve_launch(args.model, *flags, name=HOSTLESS)
+    comparison = Comparison(ours, peers, checkpoint, args.rounds)
+    if on_cpu and "decode" in args.only:
+        comparison.bandwidth = MemoryReader(args.threads).bytes_per_second
+    async with AsyncExitStack() as stack:
+        if args.peer:
+            comparison.guest = await stack.enter_async_context(attached(args.peer))
+            comparison.seed = random.SystemRandom().getrandbits(32)  # its cache outlives a run
+        await comparison.run(args.only)
+    judged = on_cpu and not args.peer
+    found = figures(comparison.samples, subject, ran_on(args.device), judged=judged)
+    return Results(found, {"samples": comparison.samples}, comparison.guest_faults)
 
 
 if __name__ == "__main__":
-    try:
-        run(parse_arguments())
-    except HostlessError as error:
-        sys.exit(f"error: {error}")
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        sys.exit("interrupted")
+    run_benchmark(measure, parse_arguments())

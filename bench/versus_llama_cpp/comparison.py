@@ -6,113 +6,129 @@ import sys
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
 
+from ...errors import HostlessError
 from ..checkpoint import Checkpoint
-from ..servers import Launch, running
-from .report import Samples
+from ..servers import AnyServer, Launch, running
+from ..turns import rotated
+from .launches import HOSTLESS
+from .report import best_peer
 from .workloads import STREAMS, Sample, Workloads
-
-Item = TypeVar("Item")
 
 SETTLE_S = 0.3  # lets the last server's threads stop spinning before the next one is timed
 MAX_ROUNDS = 20  # more would run out of words for prompts to start with
+HEATS = 2  # the rounds that every launch of the peer runs; after them only the best goes on
 
 
 class Contest(NamedTuple):
     workload: Callable[[Workloads], Awaitable[Sample]]
+    measure: str  # that decides which launch of the peer goes on
     peer_slots: int = STREAMS
     peer_share_of_rounds: float = 1
 
 
+# With fewer slots, the peer has enough context in each for a long prompt.
 CONTESTS = {
-    "decode": Contest(Workloads.decode),
-    "prefill": Contest(Workloads.prefill),
-    "streams": Contest(Workloads.streams),
-    # Two slots leave the peer enough context in each. It takes minutes over this workload.
-    "long-prompt": Contest(Workloads.long_prompt, peer_slots=2, peer_share_of_rounds=1 / 3),
+    "decode": Contest(Workloads.decode, "decode"),
+    "prefill": Contest(Workloads.prefill, "prefill"),
+    "streams": Contest(Workloads.streams, "streams"),
+    "long-decode": Contest(Workloads.long_decode, "long_decode", peer_slots=1),
+    "long-prompt": Contest(Workloads.long_prompt, "long_alone", 2, peer_share_of_rounds=1 / 3),
 }
 NAMES = ("start", *CONTESTS, "idle", "memory")
 
 
+@dataclass
 class Comparison:
-    """Loads one server at a time. `peers` gives their launches for a number of slots."""
+    """Loads one server at a time."""
 
-    def __init__(
-        self,
-        hostless: Launch,
-        peers: Callable[[int], Sequence[Launch]],
-        checkpoint: Checkpoint,
-        rounds: int,
-    ) -> None:
-        self._hostless = hostless
-        self._peers = peers
-        self._checkpoint = checkpoint
-        self._rounds = rounds
-        self._samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    hostless: Launch
+    peers: Callable[[int], Sequence[Launch]]  # the peer's launches, for a number of slots
+    checkpoint: Checkpoint
+    rounds: int
+    guest: AnyServer | None = None  # a peer that someone else started
+    bandwidth: Callable[[], float] | None = None  # measures it, in bytes a second
+    seed: int = 0
+    samples: dict[str, dict[str, list[float]]] = field(init=False)  # by measure, then by server
+    guest_faults: list[str] = field(init=False, default_factory=list)
 
-    async def run(self, names: Collection[str]) -> Samples:
+    def __post_init__(self) -> None:
+        self.samples = defaultdict(lambda: defaultdict(list))
+
+    async def run(self, names: Collection[str]) -> None:
         if "start" in names:
             await self._starts()
         if set(names) == {"start"}:
-            return self._samples
+            return
         # One Hostless lives through all the rest, so its memory is taken after every workload.
         async with AsyncExitStack() as stack:
-            ours = await self._warmed_up(stack, self._hostless)
-            for name, contest in CONTESTS.items():
-                if name in names:
-                    await self._contest(ours, contest)
+            ours = await self._warmed_up(stack, self.hostless)
+            contests = [contest for name, contest in CONTESTS.items() if name in names]
+            for slots, group in groupby(contests, lambda contest: contest.peer_slots):
+                async with AsyncExitStack() as peers_stack:
+                    peers = [await self._warmed_up(peers_stack, peer) for peer in self.peers(slots)]
+                    for contest in group:
+                        await self._contest(ours, peers, contest)
             if "idle" in names:
                 await self._idle(ours)
             if "memory" in names:
-                self._record(ours, await ours.memory())
-        return self._samples
+                self._record(HOSTLESS, await ours.memory())
 
     async def _starts(self) -> None:
-        launches = [self._hostless, *self._peers(STREAMS)]
+        launches = [self.hostless, *self.peers(STREAMS)]
         # Round 0 brings the programs and weights into the page cache, and does not count.
-        for round_number in range(self._rounds + 1):
-            for launch in _rotated(launches, round_number):
+        for round_number in range(self.rounds + 1):
+            for launch in rotated(launches, round_number):
                 async with running(launch) as server:
-                    workloads = Workloads(server, self._checkpoint)
-                    sample = await workloads.start()
+                    sample = await Workloads(server, self.checkpoint).start()
                 if round_number:
-                    self._record(workloads, sample)
+                    self._record(launch.name, sample)
 
-    async def _contest(self, ours: Workloads, contest: Contest) -> None:
-        peer_rounds = math.ceil(self._rounds * contest.peer_share_of_rounds)
-        async with AsyncExitStack() as stack:
-            peers = [await self._warmed_up(stack, peer) for peer in self._peers(contest.peer_slots)]
-            for round_number in range(self._rounds):
-                for peer in peers:
-                    peer.follow(ours)
-                entrants = [ours, *peers] if round_number < peer_rounds else [ours]
-                for entrant in _rotated(entrants, round_number):
-                    await asyncio.sleep(SETTLE_S)
-                    self._record(entrant, await contest.workload(entrant))
+    async def _contest(self, ours: Workloads, peers: list[Workloads], contest: Contest) -> None:
+        peer_rounds = math.ceil(self.rounds * contest.peer_share_of_rounds)
+        if self.guest:
+            peers = [Workloads(self.guest, self.checkpoint)]
+        for round_number in range(self.rounds):
+            if round_number == HEATS and len(peers) > 1:
+                best = best_peer(contest.measure, self.samples[contest.measure])
+                peers = [peer for peer in peers if peer.server.name == best]
+            for peer in peers:
+                peer.follow(ours)
+            entrants = [ours, *peers] if round_number < peer_rounds else [ours]
+            for entrant in rotated(entrants, round_number):
+                await asyncio.sleep(SETTLE_S)
+                try:
+                    self._record(entrant.server.name, await contest.workload(entrant))
+                except HostlessError as error:
+                    if entrant.server is not self.guest:
+                        raise
+                    # Its limits are not ours to set, and it may yet manage the other workloads.
+                    self.guest_faults.append(error.one_line())
+                    peers = []
+            if contest.measure == "decode" and self.bandwidth:
+                await asyncio.sleep(SETTLE_S)
+                self._record(HOSTLESS, {"bandwidth": self.bandwidth() / 1e9})
 
     async def _idle(self, ours: Workloads) -> None:
         async with AsyncExitStack() as stack:
-            peers = [await self._warmed_up(stack, peer) for peer in self._peers(STREAMS)]
+            peers = [await self._warmed_up(stack, peer) for peer in self.peers(STREAMS)]
             await asyncio.sleep(SETTLE_S)
             entrants = [ours, *peers]
             samples = await asyncio.gather(*(entrant.idle() for entrant in entrants))
             for entrant, sample in zip(entrants, samples, strict=True):
-                self._record(entrant, sample)
+                self._record(entrant.server.name, sample)
 
     async def _warmed_up(self, stack: AsyncExitStack, launch: Launch) -> Workloads:
-        workloads = Workloads(await stack.enter_async_context(running(launch)), self._checkpoint)
+        server = await stack.enter_async_context(running(launch))
+        workloads = Workloads(server, self.checkpoint, self.seed)
         await workloads.warm_up()
         return workloads
 
-    def _record(self, workloads: Workloads, sample: Sample) -> None:
+    def _record(self, server: str, sample: Sample) -> None:
         for measure, value in sample.items():
-            self._samples[measure][workloads.server.name].append(value)
+            self.samples[measure][server].append(value)
         figures = ", ".join(f"{measure} {value:.2f}" for measure, value in sample.items())
-        print(f"{workloads.server.name}: {figures}", file=sys.stderr)
-
-
-def _rotated(items: Sequence[Item], steps: int) -> list[Item]:
-    """Each server goes first in turn, so that a drift in the machine's speed favours none."""
-    cut = steps % len(items)
-    return [*items[cut:], *items[:cut]]
+        print(f"{server}: {figures}", file=sys.stderr)

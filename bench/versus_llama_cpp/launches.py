@@ -3,15 +3,10 @@
 import os
 
 from ...nic.address import LOOPBACK
-from ..servers import HOSTLESS_COMMAND, Launch
+from ..servers import Launch
 
 HOSTLESS = "Hostless"
 PEER_CONTEXT_TOKENS = 8192  # divided evenly among the peer's slots
-
-
-def hostless_launch(model: str, threads: int) -> Launch:
-    command = [*HOSTLESS_COMMAND, "serve", model, "--device", "cpu"]
-    return Launch(HOSTLESS, [*command, "--threads", str(threads)], os.environ)
 
 
 def peer_launches(program: str, gguf: str, threads: int, slots: int) -> list[Launch]:

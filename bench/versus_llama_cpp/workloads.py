@@ -8,24 +8,27 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ...errors import HostlessError
+from .. import process_stats
 from ..checkpoint import Checkpoint
-from ..client import COMPLETIONS, request_body
+from ..command import invalid
 from ..prompts import PromptMaker
 from ..reply import Reply
-from ..servers import Server
+from ..servers import AnyServer, Server
 from ..summary import wall_time
-from . import process_stats
 
 SHORT_PROMPT = 16
 DECODED_TOKENS = 128
 PREFILLED_TOKENS = 512
 STREAMS, STREAM_INPUT, STREAM_OUTPUT = 8, 128, 64
 LONG_PROMPT = 4000
+LONG_DECODED_TOKENS = 48
 RUNNING_STREAM_OUTPUT = 4000  # a ceiling: the stream is dropped once the long prompt is answered
 RUNNING_STREAM_LEAD = 8
 IDLE_S = 10.0
 POLL_S = 0.02
 MEGABYTE = 1e6
+# A server that others have used may hold some first tokens by chance, but no block of them.
+MOST_CACHED_BY_CHANCE = 15
 
 Sample = dict[str, float]
 
@@ -33,10 +36,11 @@ Sample = dict[str, float]
 class Workloads:
     """Sends one server prompts that it has never seen the first token of."""
 
-    def __init__(self, server: Server, checkpoint: Checkpoint) -> None:
+    def __init__(self, server: AnyServer, checkpoint: Checkpoint, seed: int = 0) -> None:
         self.server = server
         self._checkpoint = checkpoint
-        self._prompts = PromptMaker(list(checkpoint.word_ids.values()), random.Random(0))
+        self._prompts = PromptMaker(list(checkpoint.word_ids.values()), random.Random(seed))
+        self._context: list[int] = []
         self._word, self._word_id = next(iter(checkpoint.word_ids.items()))
 
     def follow(self, leader: "Workloads") -> None:
@@ -48,15 +52,24 @@ class Workloads:
 
     async def start(self) -> Sample:
         reply = await self._complete(SHORT_PROMPT, 1)
-        return {"start": reply.chunk_times[0] - self.server.started_at}
+        return {"start": reply.chunk_times[0] - self._started.started_at}
 
     async def decode(self) -> Sample:
-        reply = await self._complete(SHORT_PROMPT, DECODED_TOKENS)
+        return {"decode": self._decode_rate(await self._complete(SHORT_PROMPT, DECODED_TOKENS))}
+
+    async def long_decode(self) -> Sample:
+        """Only the decode is timed, so the prompt stays the same, and may come from a cache."""
+        self._context = self._context or self._prompts.make(LONG_PROMPT)
+        reply = await self.server.stream_word(self._word_id, self._context, LONG_DECODED_TOKENS)
+        self._check(reply, LONG_PROMPT, LONG_DECODED_TOKENS, most_cached=LONG_PROMPT)
+        return {"long_decode": self._decode_rate(reply)}
+
+    def _decode_rate(self, reply: Reply) -> float:
         if len(reply.chunk_times) < 2:
             raise self._invalid("sent a whole stream as one chunk")
         # A server that falls behind may join tokens, the first ones too.
-        later_tokens = DECODED_TOKENS - reply.first_text.count(self._word)
-        return {"decode": later_tokens / (reply.chunk_times[-1] - reply.chunk_times[0])}
+        later_tokens = (reply.output_tokens or 0) - reply.first_text.count(self._word)
+        return later_tokens / (reply.chunk_times[-1] - reply.chunk_times[0])
 
     async def prefill(self) -> Sample:
         reply = await self._complete(PREFILLED_TOKENS, 1)
@@ -87,15 +100,15 @@ class Workloads:
         }
 
     async def idle(self) -> Sample:
-        began, used = time.perf_counter(), process_stats.cpu_seconds(self.server.pid)
+        began, used = time.perf_counter(), process_stats.cpu_seconds(self._started.pid)
         await asyncio.sleep(IDLE_S)
-        used = process_stats.cpu_seconds(self.server.pid) - used
+        used = process_stats.cpu_seconds(self._started.pid) - used
         elapsed = time.perf_counter() - began
         await self._complete(SHORT_PROMPT, 1)  # a dead server is idle too
         return {"idle": 100 * used / elapsed}
 
     async def memory(self) -> Sample:
-        memory = process_stats.memory(self.server.pid)
+        memory = process_stats.memory(self._started.pid)
         await self._complete(SHORT_PROMPT, 1)  # a dead server is small too
         parts = {
             "memory": memory.overhead(self._checkpoint.tensor_bytes),
@@ -106,24 +119,32 @@ class Workloads:
         }
         return {name: size / MEGABYTE for name, size in parts.items()}
 
+    @property
+    def _started(self) -> Server:
+        assert isinstance(self.server, Server)
+        return self.server
+
     async def _send(self, input_tokens: int, output_tokens: int, reply: Reply) -> Reply:
         prompt = self._prompts.make(input_tokens)
-        body = request_body(COMPLETIONS, self.server.model, prompt, output_tokens, ignore_eos=True)
-        # A special token or part of a character has no text and may get no chunk, which would
-        # look like a stall. So every token is made the same word; it costs the model as much.
-        body["logit_bias"] = {str(self._word_id): 100}
-        return await self.server.client.stream(COMPLETIONS, body, reply)
+        return await self.server.stream_word(self._word_id, prompt, output_tokens, reply)
 
     async def _complete(self, input_tokens: int, output_tokens: int) -> Reply:
         reply = await self._send(input_tokens, output_tokens, Reply())
+        most_cached = 0 if isinstance(self.server, Server) else MOST_CACHED_BY_CHANCE
+        self._check(reply, input_tokens, output_tokens, most_cached)
+        return reply
+
+    def _check(self, reply: Reply, input_tokens: int, output_tokens: int, most_cached: int) -> None:
         if reply.failure:
             raise self._invalid(f"failed a request ({reply.failure})")
-        counted = (reply.input_tokens, reply.cached_tokens, reply.output_tokens)
-        if counted != (expected := (input_tokens, 0, output_tokens)):
+        cached = reply.cached_tokens
+        if cached is None and most_cached:  # vLLM and SGLang count them only if told to
+            cached = 0
+        counted = (reply.input_tokens, cached, reply.output_tokens)
+        if counted != (expected := (input_tokens, min(cached or 0, most_cached), output_tokens)):
             raise self._invalid(f"counted {counted} input, cached, output tokens, not {expected}")
         if self._word not in reply.first_text:
             raise self._invalid(f"wrote {reply.first_text!r} where logit_bias asks {self._word!r}")
-        return reply
 
     async def _wait_for_chunks(self, stream: Reply, count: int) -> None:
         """Bounded by the request's own timeout, which ends the stream."""
@@ -134,10 +155,8 @@ class Workloads:
             await asyncio.sleep(POLL_S)
 
     def _invalid(self, what: str) -> HostlessError:
-        return HostlessError(
-            f"{self.server.name} {what}, so its figures would be wrong; "
-            "check that --model and --gguf are one model, with a context of 4,096 tokens or more"
-        )
+        remedy = "check that it serves --model, with a context of 4,096 tokens or more"
+        return invalid(f"{self.server.name} {what}", remedy)
 
 
 def longest_gap(chunk_times: Sequence[float], start: float, end: float) -> float:

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 from hostless.bench.copy_rate.contenders import CONTENDERS
 from hostless.bench.copy_rate.ends.dialogue import Work, time_copy
 from hostless.bench.copy_rate.measure import Case
-from hostless.bench.copy_rate.report import format_report
+from hostless.bench.copy_rate.report import figures
 from support.processes import PATIENCE
 
 
@@ -16,11 +17,13 @@ def run(*flags):
 
 
 @pytest.mark.slow
-def test_the_mover_copies_more_than_one_pull_on_both_fabrics():
-    done = run("--block-kib", "1", "--pool-mib", "2", "--turns", "2")
+def test_the_mover_copies_more_than_one_pull_on_both_fabrics(tmp_path):
+    done = run("--block-kib", "1", "--pool-mib", "2", "--turns", "2", "--json", tmp_path / "out")
     assert (done.returncode, done.stderr) == (0, "")
-    rows = [line.split()[:5] for line in done.stdout.splitlines()[-2:]]
-    assert rows == [["Hostless", fabric, "1", "KiB", "1024"] for fabric in ("shm", "tcp")]
+    cases = json.loads((tmp_path / "out").read_text())["cases"]
+    rows = [(case["contender"]["fabric"], case["batch"], len(case["rates"])) for case in cases]
+    assert rows == [("shm", 1024, 2), ("tcp", 1024, 2)]
+    assert "Copy over tcp, 1 KiB blocks" in done.stdout
 
 
 def test_a_folder_that_is_no_environment_is_refused(tmp_path):
@@ -51,5 +54,4 @@ def test_a_ratio_is_to_the_fastest_peer_of_the_same_fabric_and_size():
         for size, rates in ((1024, (12, 4, 3, 1, 2, 1, 1)), (2048, (5, 5, 2, 1, 1, 1, 8)))
         for contender, rate in zip(CONTENDERS, rates, strict=True)
     ]
-    ours = [row for row in format_report(cases).splitlines() if row.startswith("Hostless")]
-    assert [row.split()[-1] for row in ours] == ["3.00", "1.50", "1.00", "0.25"]
+    assert [figure.ratio for figure in figures(cases)] == [3, 1.5, 1, 0.25]

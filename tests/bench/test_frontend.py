@@ -69,10 +69,10 @@ def test_the_soak_names_each_fault(fault, words):
     assert words in problem
 
 
-@pytest.mark.parametrize(("writes", "verdict"), [(40_000, "met"), (20_000, "not judged")])
+@pytest.mark.parametrize(("writes", "verdict"), [(40_000, True), (20_000, None)])
 def test_a_rate_counts_only_if_tokens_had_their_own_writes(writes, verdict):
     rounds = [Round(tokens=40_000, writes=writes, cpu_seconds=1, step_seconds=0.02)]
-    assert f"30,000: {verdict}" in Streaming(256, rounds, rounds).report()
+    assert [figure.met for figure in Streaming(256, rounds, rounds).figures()] == [verdict]
 
 
 def recorded(data, size):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 
@@ -11,16 +12,19 @@ from support.links import PATIENCE, request
 
 
 @pytest.mark.slow
-def test_both_sides_answer_warm_and_after_rest():
+def test_both_sides_answer_warm_and_after_rest(tmp_path):
     command = [sys.executable, "-P", "-m", "hostless.bench.ring_latency"]
-    flags = ["--prompt-tokens", "2048", "--warm", "105", "--idle", "1"]
+    flags = ["--prompt-tokens", "2048", "--warm", "105", "--idle", "1", "--json", tmp_path / "o"]
     done = subprocess.run(command + flags, capture_output=True, text=True, timeout=PATIENCE)
     assert (done.returncode, done.stderr) == (0, "")
-    rows = [line.split() for line in done.stdout.splitlines()[-2:]]
-    assert [row[:3] for row in rows] == [["warm", "2048", "105"], ["idle", "2048", "1"]]
-    for row in rows:
-        ring, peer, ratio = map(float, row[3:6])
-        assert ratio == pytest.approx(peer / ring, abs=0.02, rel=0.02)
+    results = json.loads((tmp_path / "o").read_text())
+    taken = [
+        (case["state"], len(case["ring_us"]), len(case["zmq_us"])) for case in results["cases"]
+    ]
+    assert taken == [("warm", 105, 105), ("idle", 1, 1)]
+    assert [figure["target_ratio"] for figure in results["figures"]] == [2, None, None, None]
+    for figure in results["figures"]:
+        assert figure["ratio"] == pytest.approx(figure["peer"][0] / figure["ours"][0])
 
 
 def test_an_answer_without_a_token_is_no_sample():

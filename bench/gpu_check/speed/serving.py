@@ -13,10 +13,11 @@ import msgspec
 
 from ....gpu_runtime.options import EngineOptions
 from ....kernels import cache
+from ...weight_bytes import bytes_read_by_a_step
 from ..engines import PATIENCE_SECONDS, EngineProcess, Reading, Stream, is_idle, until
 from ..probe import Findings, require
 from .busy import busy_cores
-from .shapes import Workload, bytes_read_by_a_step, random_model
+from .shapes import Workload, random_model
 
 WARM_UP_TOKENS = LEAST_STEPS = 8
 LOOK_SECONDS = 0.25

@@ -1,7 +1,6 @@
 """The models that are measured: real shapes, with random weights that take no time to make."""
 
 import json
-import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from ....gpu_runtime.models.dummy import DummyWeights
 from ....gpu_runtime.models.load import Model, load_model
 from ....gpu_runtime.models.weights import Dtype, chunk_shapes
-from ....kernels.operations import Matmul, StepProgram, Tensor
+from ....kernels.operations import Tensor
 
 DTYPE = Dtype.BF16
 
@@ -60,18 +59,27 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
 WORKLOADS = {"llama-3-8b": Workload(config=LLAMA_3_8B), "qwen3-0.6b": Workload(config=QWEN3_0_6B)}
 
 
+class MixtureShape(msgspec.Struct, frozen=True):
+    experts: int
+    chosen: int
+    hidden: int
+    intermediate: int  # a multiple of 16, as is `hidden`
+    rows: tuple[int, ...] = (1, 16, 64, 256, 1024, 4096)
+
+
+MIXTURES = {
+    "qwen3-30b-a3b": MixtureShape(128, 8, 2048, 768),
+    "mixtral-8x7b": MixtureShape(8, 2, 4096, 14336),
+    "granite-1b-a400m": MixtureShape(32, 8, 1024, 512),
+}
+
+
 def random_model(config: dict[str, Any]) -> Model:
     with tempfile.TemporaryDirectory(prefix="hostless-") as folder:
         Path(folder, "config.json").write_text(json.dumps(config))
         model = load_model(folder, load_format="dummy")
     # With no tokenizer, the sampler would see only the first few hundred logits.
     return replace(model, weights=RepeatedWeights(), vocab_size=config["vocab_size"])
-
-
-def bytes_read_by_a_step(program: StepProgram) -> int:
-    """The matmuls' weights. An embedding table counts only where it is also the output layer."""
-    matmuls = (op for op in program.operations if isinstance(op, Matmul))
-    return DTYPE.itemsize * sum(math.prod(part.shape) for op in matmuls for part in op.weight.parts)
 
 
 class RepeatedWeights:

@@ -7,11 +7,11 @@ from hostless.bench.gpu_check.speed.serving import decode_figures
 from hostless.bench.gpu_check.speed.shapes import (
     LLAMA_3_8B,
     QWEN3_0_6B,
-    bytes_read_by_a_step,
     random_model,
 )
 from hostless.bench.gpu_check.summary import as_text
 from hostless.bench.gpu_check.targets import targets
+from hostless.bench.weight_bytes import bytes_read_by_a_step
 from hostless.gpu_runtime.cuda.loops.report import LoopFigures
 from hostless.ringbuf.status import Status
 

@@ -7,10 +7,12 @@ import os
 
 from aiohttp import web
 
+FAULTS = ["cached", "short", "wrong-word", "stream-ends", "slow", "small-context"]
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--port", type=int)
 parser.add_argument("--journal")
-parser.add_argument("--fault", choices=["cached", "short", "wrong-word", "stream-ends"])
+parser.add_argument("--fault", choices=FAULTS)
 args = parser.parse_args()
 first_tokens = set()
 health_statuses = iter([503])
@@ -29,6 +31,9 @@ async def complete(request):
     prompt, count = body["prompt"], body["max_tokens"]
     with open(args.journal, "a") as journal:
         print(json.dumps({"pid": os.getpid(), "prompt": prompt}), file=journal)
+    if args.fault == "small-context" and len(prompt) > 1024:
+        return web.json_response({"error": "too long"}, status=400)
+    await asyncio.sleep(0.3 if args.fault == "slow" else 0)
     cached = prompt[0] in first_tokens or args.fault == "cached"
     first_tokens.add(prompt[0])
     usage = {

@@ -4,7 +4,7 @@ import sys
 import psutil
 import pytest
 
-from hostless.bench.versus_llama_cpp import process_stats
+from hostless.bench import process_stats
 
 MIB = 1 << 20
 # A parent and its child, which share the two mappings and each burn some CPU time.
