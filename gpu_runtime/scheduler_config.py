@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from .._native import ffi
-from ..kernels.operations import Matmul, MixExperts, Operation, Rows, StepProgram
+from ..kernels.operations import StepProgram
 from .capacity import Capacity
 from .draft_costs import draft_costs
 from .options import EngineOptions
+from .token_work import attention_parity, sparsity
 
 UNREADABLE_SECONDS = 2.0
 MASK_PATIENCE_SECONDS = 2.0
@@ -17,6 +18,7 @@ MASK_PATIENCE_SECONDS = 2.0
 class Pace(NamedTuple):
     step_target_seconds: float
     # Below this a step is bound by reading the weights, so a smaller chunk saves little time.
+    # It is for a dense model: with experts it takes more tokens to use each weight as often.
     least_chunk_tokens: int
     # What reading a weight adds to a step of a few tokens, in multiply-adds.
     read_time: float = 0
@@ -32,6 +34,7 @@ def scheduler_config(
 ) -> Any:
     """All but `name_key`, which is known only once the weights have been read."""
     parity = attention_parity(program)
+    pace = pace._replace(least_chunk_tokens=round(pace.least_chunk_tokens * sparsity(program)))
     config = config_for_parity(options, capacity, parity, vocab_size, pace)
     config.speculates = options.speculate == "auto"
     config.step_overhead, config.decode_parity = draft_costs(program, parity, pace.read_time)
@@ -64,22 +67,6 @@ def config_for_parity(
             "most_reserved_blocks": capacity.most_reserved_blocks,
         },
     )
-
-
-def attention_parity(program: StepProgram) -> int:
-    """A token's multiply-adds in the matmuls, over those for each position that it attends to."""
-    matmuls = sum(map(_multiply_adds, program.operations))
-    return max(1, matmuls // (2 * program.layers * program.heads.query * program.heads.width))
-
-
-def _multiply_adds(operation: Operation) -> int:
-    """Those that every token costs."""
-    match operation:
-        case Matmul(weight=weight) if operation.input.rows is Rows.TOKENS:
-            return weight.expert_rows * weight.inputs
-        case MixExperts(gate_up=gate_up, down=down) if operation.input.rows is Rows.TOKENS:
-            return operation.chosen * sum(m.expert_rows * m.inputs for m in (gate_up, down))
-    return 0
 
 
 def _nanoseconds(seconds: float) -> int:
