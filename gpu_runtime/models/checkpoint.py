@@ -51,6 +51,12 @@ class Checkpoint:
 
     def verify(self, tensors: list[Tensor]) -> None:
         """The checkpoint must hold these tensors and no others."""
+        # Shapes first: a router's says more than the experts that seem to be missing.
+        for tensor in (tensor for tensor in tensors if tensor.name in self._stored):
+            if (found := self._stored[tensor.name].tensor).shape != tensor.shape:
+                raise self._mismatch(
+                    f"has {found.name} of shape {quoted(found.shape)} and not {tensor.shape}"
+                )
         if missing := [tensor.name for tensor in tensors if tensor.name not in self._stored]:
             if missing == [LM_HEAD]:
                 raise HostlessError(
@@ -58,11 +64,6 @@ class Checkpoint:
                     "set tie_word_embeddings to true in config.json"
                 )
             raise self._mismatch(f"lacks {_some(missing)}")
-        for tensor in tensors:
-            if (found := self._stored[tensor.name].tensor).shape != tensor.shape:
-                raise self._mismatch(
-                    f"has {found.name} of shape {quoted(found.shape)} and not {tensor.shape}"
-                )
         if unused := sorted(self._stored.keys() - {tensor.name for tensor in tensors}):
             as_stored = [self._stored[name].tensor.name for name in unused]
             raise self._mismatch(f"has {_some(as_stored)}, which nothing would read")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...kernels.operations import Tensor
+from .files import damaged, quoted
 from .mixture import MAX_EXPERTS
 from .shard import StoredTensor
 from .weights import Dtype
@@ -41,20 +42,23 @@ def respelt(stored: StoredTensor) -> Iterator[tuple[str, StoredTensor]]:
         yield router_name(layer), stored
     elif single := _MIXTRAL.fullmatch(rest):
         yield expert_name(layer, single[1], MIXTRAL_PARTS[single[2]]), stored
-    elif rest in _FUSED and _divides(stored.tensor.shape, len(_FUSED[rest])):
+    elif rest in _FUSED:
         yield from _unfused(stored, layer, _FUSED[rest])
     else:
         yield stored.tensor.name, stored
 
 
-def _divides(shape: tuple[int, ...], parts: int) -> bool:
-    return len(shape) == 3 and 0 < shape[0] <= MAX_EXPERTS and shape[1] % parts == 0
-
-
 def _unfused(
     stored: StoredTensor, layer: str, parts: tuple[str, ...]
 ) -> Iterator[tuple[str, StoredTensor]]:
-    experts, all_rows, columns = stored.tensor.shape
+    shape = stored.tensor.shape
+    if len(shape) != 3 or not 0 < shape[0] <= MAX_EXPERTS or shape[1] % len(parts):
+        raise damaged(
+            stored.path,
+            f"has {quoted(stored.tensor.name)} of shape {quoted(shape)}, which is not the "
+            f"{' and '.join(parts)} matrices of 1 to {MAX_EXPERTS} experts",
+        )
+    experts, all_rows, columns = shape
     rows, offset = all_rows // len(parts), stored.offset
     size = rows * columns * Dtype(stored.dtype_name).itemsize
     for expert in range(experts):

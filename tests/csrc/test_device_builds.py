@@ -86,8 +86,9 @@ def build(request):
         ("qwen3", {}, 270),
         ("mistral", {"dtype": "f16", "tie_word_embeddings": True, "intermediate_size": 801}, 40),
         ("llama", {"dtype": "f32", "attention_bias": True, "mlp_bias": True, "head_dim": 80}, 40),
+        ("granitemoe", {}, 40),
     ],
-    ids=["bf16", "f16", "f32"],
+    ids=["bf16", "f16", "f32", "experts"],
 )
 def test_logprobs_match_transformers(tmp_path, build, architecture, options, prompt_tokens):
     folder = write_tiny_model(tmp_path, architecture, **RAGGED | options)

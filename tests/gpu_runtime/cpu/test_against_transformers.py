@@ -20,6 +20,8 @@ from support.numerics import (
 
 # The reply crosses from attention's second segment into its third.
 PROMPT_TOKENS = 508
+# Where two scores all but tie, keys in 16 bits can choose another expert. This has no such tie.
+ROUTED_PROMPT_TOKENS = 120
 SHORT = {"original_max_position_embeddings": 160}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
@@ -33,6 +35,14 @@ CASES = {
     "ragged bf16": ("qwen3", RAGGED),
     "ragged f16, tied": ("llama", RAGGED | {"dtype": "f16", "tie_word_embeddings": True}),
     "ragged f32, sharded": ("qwen2", RAGGED | {"dtype": "f32", "shards": 3}),
+    "ragged experts, not renormalised, after a dense layer": (
+        "qwen3_moe",
+        RAGGED | {"moe_intermediate_size": 139, "norm_topk_prob": False, "mlp_only_layers": [0]},
+    ),
+    "ragged experts, all chosen": (
+        "granitemoe",
+        RAGGED | {"dtype": "f16", "num_experts_per_tok": 6},
+    ),
     "tied": ("llama", {"tie_word_embeddings": True}),
     "one layer": ("llama", {"num_hidden_layers": 1}),
     "every bias": ("llama", RAGGED | {"attention_bias": True, "mlp_bias": True}),
@@ -63,8 +73,11 @@ every_build = pytest.mark.parametrize("build", usable_builds(), ids=lambda build
 @pytest.mark.parametrize(("architecture", "options"), CASES.values(), ids=CASES)
 def test_logprobs_match_transformers(tmp_path, build, architecture, options):
     folder = write_tiny_model(tmp_path, architecture, **options)
+    routed = "num_experts_per_tok" in (folder / "config.json").read_text()
     with hosted(folder, build) as engine:
-        assert_matches_transformers(engine, folder, PROMPT_TOKENS)
+        assert_matches_transformers(
+            engine, folder, ROUTED_PROMPT_TOKENS if routed else PROMPT_TOKENS
+        )
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ BUILDS = usable_builds()
 MODELS = {
     "full": ("qwen3", RAGGED | {"intermediate_size": 801}),  # deeper than a matmul's slice
     "window": ("mistral", RAGGED | {"dtype": "f16", "sliding_window": 270}),
+    "experts": ("qwen3_moe", RAGGED | {"moe_intermediate_size": 139}),
 }
 PENALISED = {
     "temperature": 0.9,
@@ -59,7 +60,7 @@ class Subject:
             marks=() if (model, build) == ("full", BUILDS[0]) else pytest.mark.slow,
         )
         for model in MODELS
-        for build in BUILDS
+        for build in (BUILDS[:1] if model == "experts" else BUILDS)
     ],
 )
 def subject(request, tmp_path_factory):
