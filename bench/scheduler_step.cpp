@@ -1,5 +1,6 @@
 // The time of one scheduler step (poll, plan and commit) with every seat taken and the pool full of
-// cached blocks. The model and the frontend run between the timed calls.
+// cached blocks, and then with so few requests that they speculate. The model and the frontend run
+// between the timed calls.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -16,6 +17,8 @@ namespace {
 
 constexpr uint32_t kTimedSteps = 20000;
 constexpr uint32_t kQueued = 8;  // so that a seat is taken again in the step after it is left
+constexpr uint32_t kSpeculating = 16;
+constexpr uint32_t kShortestPrompt = 64;
 constexpr uint32_t kStopId = 0;
 constexpr uint64_t kEpoch = 1, kStepNs = 50000000;
 
@@ -38,6 +41,9 @@ HlSchedulerConfig default_config() {
   config.prefix_caching = 1;
   config.pull_timeout_ns = 2000000000;
   config.most_reserved_blocks = config.blocks / 4;
+  config.speculates = 1;
+  config.step_overhead = 4 * HL_TOKEN_TIME;
+  config.decode_parity = 2304;
   return config;
 }
 
@@ -51,7 +57,7 @@ double microseconds_of(Work work) {
 
 class Bench {
  public:
-  Bench() {
+  explicit Bench(uint32_t requests) {
     SchedulerMemory memory{};
     memory.workspace = workspace_.data();
     memory.control = &control_;
@@ -61,7 +67,7 @@ class Bench {
     for (uint32_t i = 0; i < config_.connections; i++) memory.slots[i] = slots_[i].data();
     control_.lease[0] = kEpoch;
     start(team_, state, config_, memory, now_ns_);
-    for (uint32_t index = 0; index < config_.seats + kQueued; index++) idle_.push_back({index, 0});
+    for (uint32_t index = 0; index < requests; index++) idle_.push_back({index, 0});
   }
 
   double step() {
@@ -71,7 +77,7 @@ class Bench {
       CHECK(plan(team_, state, now_ns_));
     });
     for (uint32_t row = 0; row < state.batch.logit_rows; row++) {
-      state.batch.chosen[row] = {draw_token(), 0};
+      state.batch.chosen[row] = {next_token(row), 0};
     }
     now_ns_ += kStepNs;
     return before_model + microseconds_of([&] { commit(team_, state, now_ns_); });
@@ -83,6 +89,13 @@ class Bench {
   using Words = std::vector<uint64_t>;
 
   uint32_t draw_token() { return random_.between(kStopId + 1, config_.vocab_size - 1); }
+
+  // It copies from earlier in its text, with one change in fifty tokens.
+  uint32_t next_token(uint32_t row) {
+    const uint32_t position = state.batch.predicted_position(row);
+    if (random_.one_in(50)) return draw_token();
+    return state.seats.tokens[state.batch.row_seat[row]][position - kShortestPrompt];
+  }
 
   void play_frontend() {
     HlReceived received;
@@ -99,7 +112,7 @@ class Bench {
 
   void submit(HlHandle handle) {
     Job job;
-    job.prompt.resize(random_.between(64, 192));
+    job.prompt.resize(random_.between(kShortestPrompt, 192));
     for (uint32_t& token : job.prompt) token = draw_token();
     job.max_tokens = random_.between(200, 800);
     job.stop_ids = {kStopId};
@@ -137,7 +150,7 @@ void report(const char* name, std::vector<double> times) {
 }  // namespace hl::test
 
 int main() {
-  hl::test::Bench bench;
+  hl::test::Bench bench(hl::test::default_config().seats + hl::test::kQueued);
   const hl::State& s = bench.state;
   // Until each block has been evicted about twice.
   while (s.pool.log.head < 5 * s.config.blocks) bench.step();
@@ -153,4 +166,13 @@ int main() {
   printf("%-12s %6s %8s %8s %8s\n", "steps", "count", "mean", "p50", "p99");
   hl::test::report("all", all);
   hl::test::report("decode only", decoding);
+
+  hl::test::Bench few(hl::test::kSpeculating);
+  while (few.state.pool.log.head < 5 * s.config.blocks) few.step();
+  std::vector<double> drafting;
+  for (uint32_t i = 0; i < hl::test::kTimedSteps; i++) drafting.push_back(few.step());
+  const HlLoad& load = few.state.load;
+  CHECK(load.accepted_tokens > 0 && load.accepted_tokens < load.draft_tokens);
+  printf("%u running requests, which speculate\n", hl::test::kSpeculating);
+  hl::test::report("drafting", drafting);
 }

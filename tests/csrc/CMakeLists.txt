@@ -44,6 +44,7 @@ add_executable(cases
   cases_main.cpp
   connection_cases.cpp
   courier_cases.cpp
+  drafting_cases.cpp
   fabric_cases.cpp
   mask_cases.cpp
   mover_cases.cpp

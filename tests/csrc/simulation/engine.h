@@ -8,6 +8,7 @@
 #include "fabric/channel.h"
 #include "fabric/shm_endpoint.h"
 #include "simulation/device.h"
+#include "simulation/draft_checks.h"
 #include "simulation/fake_model.h"
 #include "simulation/invariants.h"
 #include "simulation/kv_audit.h"
@@ -70,14 +71,14 @@ class Engine {
   bool plan(uint64_t now_ns) { return check_plan(device_->plan(now_ns)); }
 
   void run_and_commit(uint64_t now_ns) {
-    model_.run(state());
+    run_model();
     device_->commit(now_ns);
     check_ownership(state());
     observe();
   }
 
   bool run_and_plan(uint64_t now_ns) {
-    model_.run(state());
+    run_model();
     return check_plan(device_->commit_and_plan(now_ns));
   }
 
@@ -120,9 +121,15 @@ class Engine {
             {reinterpret_cast<uint8_t*>(memory_.status), sizeof(HlStatusRegion), false}};
   }
 
+  void run_model() {
+    model_.run(state());
+    count_verdicts(state());
+  }
+
   bool check_plan(bool has_work) {
     check_ownership(state());
     check_batch(state());
+    check_drafts(state());
     observe();
     const Batch& batch = state().batch;
     for (uint32_t i = 0; i < batch.sequences; i++) note(batch.seat[i]);

@@ -15,13 +15,24 @@ inline uint64_t kv_of(uint64_t context, uint32_t token, uint32_t position) {
   return fold(fold(context, token), position);
 }
 
+// Its reply goes round `period` tokens, but for one in `slip_odds`. Two fields stand for those.
+inline void repeat(Job& job, uint32_t period, uint32_t slip_odds) {
+  job.sampling.top_k = period;
+  job.sampling.choice = slip_odds;
+}
+
 struct Sampler {
   uint64_t settings;
   uint32_t fails_at;  // `min_tokens` stands for the position whose logits are not finite
+  uint32_t period, slip_odds;
   uint32_t vocab_size;
 
   Sampler(const HlSampling& sampling, const void* biases, size_t bias_count, uint32_t vocabulary)
-      : settings(sampling.seed), fails_at(sampling.min_tokens), vocab_size(vocabulary) {
+      : settings(sampling.seed),
+        fails_at(sampling.min_tokens),
+        period(sampling.top_k),
+        slip_odds(sampling.choice),
+        vocab_size(vocabulary) {
     for (size_t i = 0; i < bias_count; i++) {
       uint64_t bias;
       memcpy(&bias, static_cast<const HlBias*>(biases) + i, sizeof bias);
@@ -29,10 +40,15 @@ struct Sampler {
     }
   }
 
-  // Rank 0 is the token that is drawn, and the others are its alternatives.
+  // Rank 0 has the logprob of the token that is drawn, and the others are its alternatives.
   HlLogprob ranked(uint64_t context, uint32_t rank) const {
     const uint64_t bits = fold(fold(context, settings), rank);
     return {uint32_t(bits % vocab_size), -float(bits >> 40)};
+  }
+
+  uint32_t drawn(uint64_t context, uint32_t position) const {
+    const bool repeats = period && slip_odds && fold(context, settings) % slip_odds != 0;
+    return repeats ? position % period % vocab_size : ranked(context, 0).token;
   }
 };
 
@@ -80,7 +96,8 @@ class FakeModel {
     const Sampler sampler(seats.sampling[seat], seats.biases[seat], seats.bias_count[seat],
                           s.config.vocab_size);
     const uint64_t context = contexts_.at(s.batch.row_token[row]);
-    HlLogprob& chosen = s.batch.chosen[row] = sampler.ranked(context, 0);
+    HlLogprob& chosen = s.batch.chosen[row] = {sampler.drawn(context, position),
+                                               sampler.ranked(context, 0).logprob};
     if (position < seats.length[seat]) {
       chosen.token = seats.tokens[seat][position];
     } else if (seats.mask[seat]) {
@@ -128,7 +145,7 @@ struct Reference {
       contexts.push_back(context);
       if (drawn) {
         const uint32_t token =
-            first_allowed(sampler.ranked(context, 0).token, vocab_size, [&](uint32_t index) {
+            first_allowed(sampler.drawn(context, position), vocab_size, [&](uint32_t index) {
               return job.grammar ? mask_word(job.grammar, position, index) : ~0u;
             });
         if (token == kMaskEmpty) {

@@ -154,7 +154,7 @@ Census check_sequences(const State& s) {
     planned.count(seat);
     CHECK(s.connections[s.seats.connection[seat]].open() && !s.paused(seat));
     CHECK(!s.seats.awaits(seat) && !(i < batch.decodes && s.seats.mask_is_late[seat]));
-    CHECK(count > 0 && count <= (i < batch.decodes ? 1 : s.seats.uncomputed(seat)));
+    CHECK(count > 0 && count <= (i < batch.decodes ? HL_BLOCK_TOKENS : s.seats.uncomputed(seat)));
     CHECK_EQ(s.seats.block_count[seat], s.seats.blocks_needed(seat));
     CHECK(batch.first_token[i] == tokens && batch.first_row[i] == rows);
     tokens += count;

@@ -1,5 +1,7 @@
 #include "simulation/scenario.h"
 
+#include "simulation/fake_model.h"
+
 namespace hl::test {
 namespace {
 
@@ -89,13 +91,16 @@ HlSchedulerConfig draw_config(Random& random) {
   config.connections = random.between(1, 4);
   config.seats = random.between(1, 8);
   config.token_budget = config.seats + random.among({0, 7, 40, 300});
-  config.logit_budget = config.seats + random.among({0, 1, 9});
+  config.logit_budget = config.seats + random.among({0, 1, 9, 30});
   config.min_chunk = random.among({1, 5, 16});
   config.attention_parity = random.among({1, 50, 2000});
   config.max_length = random.among({33, 64, 100, 100, 200, 200, 200, 1100});
   config.vocab_size = random.among({3, 40, 1000});
   config.blocks = random.between(1, 3 * config.max_length / HL_BLOCK_TOKENS);
   config.prefix_caching = !random.one_in(5);
+  config.speculates = !random.one_in(4);
+  config.step_overhead = random.among({1, 4, 128, 10000}) * HL_TOKEN_TIME;
+  config.decode_parity = random.among({50, 2000});
   config.slot = draw_shape(random, config);
   return config;
 }
@@ -155,6 +160,11 @@ Job draw_job(Random& random, const HlSchedulerConfig& config, const Job* earlier
   for (uint32_t& id : job.stop_ids) id = random.below(config.vocab_size);
   job.biases.resize(random.among({0, 0, 0, 0, 1, kMostBiases}));
   for (HlBias& bias : job.biases) bias = {random.below(config.vocab_size), -1.5f};
+  if (random.one_in(2)) {
+    const uint32_t period = random.between(1, 6);
+    repeat(job, period, random.among({3, 10, 100}));
+    if (random.one_in(5)) job.sampling.min_tokens = job.prompt.size() + random.between(8, 30);
+  }
   if (config.slot.mask_slots > 0 && random.one_in(3)) job.grammar = random.between(1, 3);
   if (random.one_in(10)) spoil(random, config, job);
   return job;

@@ -14,7 +14,10 @@
   X(device_stalled) X(torn_counter) X(torn_record) X(device_retried) X(frontend_retried) \
   X(closed_silent) X(closed_corrupt) X(closed_misused) X(revoked) X(slot_reused) \
   X(nonsense_answered) X(masked_token) X(empty_mask) X(out_of_mask_slots) X(mask_torn) \
-  X(mask_stale) X(ran_beside_late_mask) X(late_mask_preempted) X(mask_overdue)
+  X(mask_stale) X(ran_beside_late_mask) X(late_mask_preempted) X(mask_overdue) \
+  X(draft_accepted) X(draft_rejected) X(draft_filled_block) X(rejected_at_block_end) \
+  X(stopped_in_draft) X(draft_reached_length) X(failed_in_draft) X(failed_after_rejection) \
+  X(draft_cancelled) X(drafts_out_of_room) X(draft_beside_prompt)
 
 // Those that take several engines.
 #define HL_FOR_EACH_KV_SITUATION(X) \
