@@ -8,12 +8,12 @@ import msgspec
 from ...errors import HostlessError
 from ...gpu_runtime.options import LOOPS
 from .probe import Probe
-from .speed.shapes import Workload
+from .speed.shapes import MIXTURES, Workload
 from .targets import MODEL
 
 FAMILIES = ("rowwise", "matmul", "experts", "attention", "sampling")
 HOSTLESS_LOOPS = tuple(loop for loop in LOOPS if loop != "host")
-NEED_TORCH = ("kernels", "matmuls", "operations")
+NEED_TORCH = ("kernels", "matmuls", "operations", "experts")
 
 
 def _probe(name: str, function: str, **arguments: Any) -> Probe:
@@ -43,6 +43,8 @@ def speed_probes(workloads: Mapping[str, Workload]) -> Iterator[Probe]:
             yield _probe(f"decode/{model}/{loop}", "speed.serving:decode", workload=work, loop=loop)
         yield _probe(f"matmuls/{model}", "speed.matmuls:matmuls", workload=work)
         yield _probe(f"operations/{model}", "speed.operations:operations", workload=work)
+    for model, shape in MIXTURES.items():
+        yield _probe(f"experts/{model}", "speed.experts:experts", shape=shape)
 
 
 def select(probes: Sequence[Probe], wanted: Sequence[str]) -> list[Probe]:

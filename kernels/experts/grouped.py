@@ -14,14 +14,13 @@ def grouped_matmul(
     input,
     weight,
     results,
-    experts,
     pairs_per_input,
     outputs,
     inputs,
     list_stride,
     input_stride,
     output_stride,
-    EXPERTS: tl.constexpr,
+    LISTS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -33,8 +32,7 @@ def grouped_matmul(
     Every block numbers those tiles for itself, which spares a launch between routing and this.
     """
     WIDTH: tl.constexpr = COLUMNS // 2 if GATED else COLUMNS
-    each = tl.arange(0, EXPERTS)
-    ends = tl.cumsum(tl.cdiv(tl.load(list_lengths + each, each < experts, 0), ROWS))
+    ends = tl.cumsum(tl.cdiv(tl.load(list_lengths + tl.arange(0, LISTS)), ROWS))
     row_tiles, column_tiles = tl.max(ends), tl.cdiv(outputs, WIDTH)
     for tile in range(tl.program_id(0), row_tiles * column_tiles, tl.num_programs(0)):
         row_tile, column_tile = place(tile, row_tiles, column_tiles)

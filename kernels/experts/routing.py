@@ -65,16 +65,16 @@ def _ranks(score, present, chosen):
 
 @triton.jit
 def combine(
-    row_count, results, shares, list_lengths, output, experts, chosen, stride, TILE: tl.constexpr
+    row_count, results, shares, list_lengths, output, list_count, chosen, stride, TILE: tl.constexpr
 ):
     """Adds a row's pairs to it, best expert first. The first block empties the lists."""
     row = tl.program_id(0).to(tl.int64)
     if row >= tl.load(row_count):
         return
     if row + tl.program_id(1) == 0:
-        for first in range(0, experts, TILE):
+        for first in range(0, list_count, TILE):
             expert = first + tl.arange(0, TILE)
-            tl.store(list_lengths + expert, 0, expert < experts)
+            tl.store(list_lengths + expert, 0, expert < list_count)
     column = tl.program_id(1) * TILE + tl.arange(0, TILE)
     inside = column < stride
     target = output + row * stride + column

@@ -6,20 +6,18 @@ also narrow, so that the experts of a single token make enough tiles to fill the
 
 from typing import NamedTuple
 
-from ..matmul.defaults import BUSY_SHARE, fitted
+from ..matmul.defaults import fitted
 from ..matmul.tile import Shape, Tile
 from ..step import Chip
 
 # Routing is uneven: a tile has room for this many times an expert's even share of the rows.
 UNEVENNESS = 2
-# So that the registers hold them, of the tiles below.
-MOST_RESIDENT_WARPS = {16: 16, 64: 8, 128: 8}
 
-LADDERS = {
-    16: (Tile(16, 32, 128, 4, 4),),
-    64: (Tile(64, 128, 64, 4, 4), Tile(64, 64, 128, 4, 3)),
-    128: (Tile(128, 256, 64, 8, 4), Tile(128, 128, 64, 8, 4)),
-}
+SKINNY = Tile(16, 32, 128, 4, 5)
+# Lowest first. Of those of one height, a chip takes the first that it has room for.
+TILES = (SKINNY, Tile(64, 128, 64, 4, 4), Tile(128, 256, 64, 8, 4), Tile(128, 128, 64, 8, 4))
+# What a multiprocessor's registers hold, if a thread has 128 or all 255.
+SKINNY_WARPS, OTHER_WARPS = 16, 8
 
 
 class Groups(NamedTuple):
@@ -29,26 +27,23 @@ class Groups(NamedTuple):
     experts: int
     chosen: int
 
-    def most_tiles(self, tile: Tile) -> int:
-        """Every list may end in a tile with one pair."""
+    def tile(self, chip: Chip) -> Tile:
+        rows = self.shape.rows
+        wanted = min(rows, UNEVENNESS * rows * self.chosen / self.experts, TILES[-1].rows)
+        return next(tile for tile in fitted(TILES, self.shape, chip) if tile.rows >= wanted)
+
+    def blocks(self, tile: Tile, chip: Chip) -> int:
+        """No more than run at once, since most steps have far fewer tiles than the bucket might."""
         pairs = self.shape.rows * self.chosen
-        used = min(self.experts, pairs)
-        return (used + (pairs - used) // tile.rows) * tile.needed(self.shape._replace(rows=1))
+        lists = min(self.experts, pairs)  # each may end in a tile with one pair
+        row_tiles = lists + (pairs - lists) // tile.rows
+        most = row_tiles * tile.needed(self.shape._replace(rows=1))
+        return min(most, resident_blocks(tile, chip) * chip.multiprocessors)
 
 
-def tile_of(groups: Groups, chip: Chip) -> Tile:
-    def blocks(tile: Tile) -> float:
-        return min(groups.most_tiles(tile), BUSY_SHARE * chip.multiprocessors)
-
-    rows = groups.shape.rows
-    wanted = min(rows, UNEVENNESS * rows * groups.chosen / groups.experts)
-    height = next((height for height in LADDERS if height >= wanted), max(LADDERS))
-    return max(fitted(LADDERS[height], groups.shape, chip), key=blocks)
-
-
-def blocks_of(groups: Groups, tile: Tile, chip: Chip) -> int:
-    """No more than can run at once, since most steps have far fewer tiles than the bucket might."""
-    resident = min(
-        chip.shared_bytes // tile.shared_bytes, MOST_RESIDENT_WARPS[tile.rows] // tile.warps
-    )
-    return min(groups.most_tiles(tile), resident * chip.multiprocessors)
+def resident_blocks(tile: Tile, chip: Chip) -> int:
+    """On one multiprocessor."""
+    if tile.rows > SKINNY.rows:
+        return min(chip.shared_bytes // tile.shared_bytes, OTHER_WARPS // tile.warps)
+    buffers = tile._replace(stages=tile.stages - 1)  # its last stage is in registers
+    return min(chip.shared_bytes // buffers.shared_bytes, SKINNY_WARPS // tile.warps)

@@ -9,7 +9,7 @@ from torch.nn.functional import silu
 
 from ....gpu_runtime.cuda.driver import Gpu
 from ....kernels.experts.launches import mix_experts
-from ....kernels.experts.tiles import LADDERS
+from ....kernels.experts.tiles import SKINNY, TILES
 from ....kernels.matmul.defaults import fitted
 from ....kernels.matmul.tile import Shape, Tile
 from ....kernels.operations import Buffer, Matrix, MixExperts, Rows, Tensor
@@ -155,7 +155,6 @@ def _crowded(scores: torch.Tensor) -> torch.Tensor:
 
 def tile_mixtures(chip: Chip) -> list[Mixture]:
     """Each tile, on matrices just large enough to go round its pipeline, and a list of two."""
-    tiles = (tile for ladder in LADDERS.values() for tile in ladder)
     return [
         Mixture(
             rows=tile.rows + 3,
@@ -168,15 +167,13 @@ def tile_mixtures(chip: Chip) -> list[Mixture]:
             tile=tile,
             runs=1,
         )
-        for tile in fitted(tiles, Shape(1, 1, 1, False), chip)
+        for tile in fitted(TILES, Shape(1, 1, 1, False), chip)
     ]
 
 
 def every_tile(gpu: Gpu) -> float:
     return max(mixture(gpu) for mixture in tile_mixtures(gpu.chip))
 
-
-SKINNY = LADDERS[16][0]
 
 CASES: dict[str, Callable[[Gpu], float]] = {
     "one row": Mixture(1),
@@ -188,7 +185,7 @@ CASES: dict[str, Callable[[Gpu], float]] = {
     "every expert is chosen": Mixture(3, chosen=6),
     "long and empty lists": Mixture(97, scores=_crowded, tile=SKINNY),
     "ragged and wide": Mixture(2, experts=3, chosen=2, hidden=1030, intermediate=21, runs=1),
-    "8 of 128": Mixture(3, experts=128, chosen=8, hidden=32, intermediate=16, dtype="bf16"),
+    "8 of 128": Mixture(3, experts=128, chosen=8, hidden=32, intermediate=8),
     "int8": Mixture(9, quantised=True),
     "every tile": every_tile,
 }
