@@ -24,6 +24,7 @@ from support.numerics import (
     outputs_together,
     random_ids,
 )
+from support.quantised import dequantised_copy
 
 pytestmark = pytest.mark.slow
 only_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
@@ -108,6 +109,14 @@ def test_logprobs_do_not_depend_on_scheduling(tmp_path, build):
         (again,) = generate(engine, requests[0])
     assert again.final.cached_tokens > 0
     assert again.outputs == alone[0]
+
+
+def test_int8_matches_transformers_in_a_batch_as_alone(tmp_path, build):
+    folder = write_tiny_model(tmp_path / "model", "qwen2", tie_word_embeddings=True, **RAGGED)
+    requests = [request(random_ids(length), 3, logprobs=5) for length in (1, 2, 3, 4, 5)]
+    with hosted(folder, build, quantization="int8", enable_prefix_caching=False) as engine:
+        assert_matches_transformers(engine, dequantised_copy(folder, tmp_path / "expected"), 20)
+        assert outputs_together(engine, requests) == outputs_alone(engine, requests)
 
 
 def test_any_settings_give_valid_tokens(tmp_path, build):
