@@ -14,7 +14,7 @@ def attention_parity(program: StepProgram) -> int:
 def sparsity(program: StepProgram) -> float:
     """The weights that a chunk of tokens reads, over those that one token uses. 1 if dense."""
     held = sum(m.experts * m.expert_rows * m.inputs for m, _ in _token_matrices(program))
-    return held / _multiply_adds(program)
+    return held / _multiply_adds(program) if held else 1
 
 
 def _multiply_adds(program: StepProgram) -> int:
