@@ -56,6 +56,7 @@ class Run:
     start: int = 0  # the first token's position; those before it are in the KV pool
     logit_rows: int = 1  # for its last tokens
     tokens: Sequence[int] = ()  # all that its seat knows; by default start + count random ones
+    drafted: int = 0  # the last of those tokens, which its seat's length leaves out
     prompt_tokens: int | None = None  # by default all of them
     blocks: Sequence[int] = ()  # by default scattered over the pool
     sampling: Sampling = GREEDY
@@ -141,7 +142,7 @@ class Batch:
         runs = self.runs
         return {
             "prompt_tokens": column(run.prompt_tokens or len(run.tokens) for run in runs),
-            "length": column(len(run.tokens) for run in runs),
+            "length": column(len(run.tokens) - run.drafted for run in runs),
             "sampling": table(SAMPLING_WORDS, map(_sampling_words, runs)).ravel(),
             "stop_id_count": column(len(run.stop_ids) for run in runs),
             "bias_count": column(len(run.biases) for run in runs),

@@ -14,7 +14,8 @@ from hostless.testbed.tiny_models import VOCAB_SIZE
 from support.processes import PATIENCE, Engine, Frontend, Pool, wait_until
 
 # A loaded machine must not turn a pull into a miss.
-ENGINE_FLAGS = ["--threads", 1, "--max-num-seqs", 8, "--pull-timeout", 60]
+# The tests tell what was pulled by the tokens that were computed, which drafts would add to.
+ENGINE_FLAGS = ["--threads", 1, "--max-num-seqs", 8, "--pull-timeout", 60, "--speculate", "off"]
 ENGINE_FLAGS += ["--kv-cache-tokens", 65536, "--served-model-name", "tiny"]
 
 

@@ -12,6 +12,7 @@ from hostless.gpu_runtime.host import host
 from hostless.gpu_runtime.options import EngineOptions
 from hostless.nic.address import Address
 from hostless.nic.handshake import HandshakeServer
+from hostless.ringbuf.status import Load
 from support.links import KEY, PATIENCE, Reply, connected
 from support.processes import wait_until
 
@@ -20,12 +21,18 @@ class HostedEngine:
     def __init__(self, engine, address, device):
         self.info, self.address, self.device = engine.info, address, device
         self.kv_pool = engine.memory.kv_pool
-        self._read_status = engine.memory.read_status
+        self._memory, self._read_status = engine.memory, engine.memory.read_status
 
     def status(self):
         """A page written after this call, so it counts all that has been received."""
         old = wait_until(self._read_status).heartbeat
         return wait_until(lambda: (new := self._read_status()) and new.heartbeat > old and new)
+
+    def load(self):
+        """Likewise, of an engine that has a role."""
+        self.status()
+        head = self._memory.pointer("HlDirectoryHead *", self._memory.directory)
+        return wait_until(lambda: Load.from_head(head))
 
     def generate_together(self, *requests):
         """The device is frozen while they are sent, so none can end before the last arrives."""

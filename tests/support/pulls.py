@@ -24,7 +24,8 @@ def assert_pulled(growth, engine, wanted, blocks):
     assert growth["bytes"] == blocks * engine.offer.block_bytes
     assert growth["cache_hit_tokens"] == blocks * BLOCK_TOKENS
     tokens = len(wanted.prompt) + wanted.max_tokens - 1
-    assert growth["computed_tokens"] == tokens - blocks * BLOCK_TOKENS
+    rejected = growth["draft_tokens"] - growth["accepted_tokens"]
+    assert growth["computed_tokens"] - rejected == tokens - blocks * BLOCK_TOKENS
 
 
 async def pull_from_a_peer(source, destination, wanted):

@@ -57,6 +57,8 @@ def _check_answers(rig: Rig, logits: torch.Tensor) -> float:
         for back in reversed(range(run.logit_rows))
     ]
     for index, (run, position) in enumerate(rows):
+        if run.drafted:  # each row draws as if the draft before it were known, and no more
+            run = replace(run, tokens=run.tokens[:position])
         try:
             found = check_row(run, position, logits[index], rig.batch.vocab_size, words[index])
         except Mismatch as mismatch:
@@ -111,6 +113,7 @@ CASES: dict[str, Callable[[Gpu], float]] = {
     "temperature": partial(_case, steps=[sampling_rows.temperature]),
     "logprobs": partial(_case, steps=[sampling_rows.logprobs]),
     "given tokens": partial(_case, steps=[sampling_rows.given_tokens]),
+    "drafts": partial(_case, steps=[sampling_rows.drafts]),
     "logit_bias": partial(_case, steps=[sampling_rows.biases]),
     "repeated biases": _repeated_biases,
     "min_tokens": partial(_case, steps=[sampling_rows.min_tokens]),

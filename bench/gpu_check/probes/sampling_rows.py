@@ -86,6 +86,16 @@ def given_tokens(make: RowMaker) -> Iterator[Row]:
         yield replace(run, start=0, count=5, logit_rows=4), make.logits(rows=4)
 
 
+def drafts(make: RowMaker) -> Iterator[Row]:
+    """Its rows have equal logits, so only the draft and the position tell them apart."""
+    for temperature in (0.0, 1.0):
+        run, logits = make.row(temperature=temperature, frequency_penalty=50.0, min_tokens=10)
+        first, *likely = make.likeliest(logits, 5)
+        tokens = [*make.random.choices(range(make.vocab), k=20), *likely]
+        run = replace(run, tokens=tokens, stop_ids=[first], drafted=4)
+        yield replace(run, start=19, count=5, logit_rows=5), logits.repeat(5, 1)
+
+
 def biases(make: RowMaker) -> Iterator[Row]:
     for count, temperature in product((1, 40, MAX_LOGIT_BIASES), (0.0, 1.0)):
         run, logits = make.row(temperature=temperature, logprobs=2)

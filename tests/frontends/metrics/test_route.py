@@ -8,7 +8,7 @@ from hostless.frontends.fleet.figures import NodeFigures
 from hostless.nic.usage import Usage
 from hostless.ringbuf.records import End, Final
 from hostless.ringbuf.ring_use import RingUse
-from hostless.ringbuf.status import Status
+from hostless.ringbuf.status import Load, Status
 from support.processes import Engine, Frontend, wait_until
 from support.scrapes import Scrape
 
@@ -154,6 +154,20 @@ def test_requests_that_wait_for_credit_count_as_waiting(server):
     found = scrape(server)
     assert (found("num_requests_running"), found("num_requests_waiting")) == (2, 7)
     assert (found("kv_cache_usage_perc"), found("num_preemptions_total")) == (0.25, 9)
+    assert found("spec_decode_num_drafts_total") is None
+
+
+def test_drafts_are_counted_under_vllms_names(server):
+    status = Status(**dict.fromkeys(Status.__struct_fields__, 0))
+
+    async def nodes():
+        load = Load(drafts=3, draft_tokens=20, accepted_tokens=11)
+        return [NodeFigures("scripted:1", True, status, load)]
+
+    server.fleet.nodes = nodes
+    found = scrape(server)
+    names = "drafts", "draft_tokens", "accepted_tokens"
+    assert [found(f"spec_decode_num_{name}_total") for name in names] == [3, 20, 11]
 
 
 @pytest.mark.slow

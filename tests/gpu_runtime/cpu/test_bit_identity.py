@@ -48,7 +48,8 @@ class Subject:
         self.steps_alone = status.steps
 
     def engine(self, **options):
-        return hosted(self.folder, self.build, **options)
+        """The tests count steps and tokens. test_speculation.py ties speculation to these."""
+        return hosted(self.folder, self.build, speculate="off", **options)
 
 
 @pytest.fixture(

@@ -45,7 +45,8 @@ def calls_in(log):
 @pytest.mark.parametrize("loop", ["persistent", "graph"])
 def test_the_host_may_be_frozen_and_otherwise_only_queries_the_stream(gpu_model, tmp_path, loop):
     log = tmp_path / "calls"
-    with gpu_server(gpu_model, loop, env=soft_gpu.environment(call_log=log)) as server:
+    env = soft_gpu.environment(call_log=log)
+    with gpu_server(gpu_model, loop, "--speculate", "off", env=env) as server:
         at_ready = len(calls_in(log))
         server.generate(random_ids(40), 4)
         with frozen(server.engine.tree[0]):
