@@ -1,4 +1,7 @@
-"""results[pair] = input[pair // pairs_per_input] @ weight[its expert].T, a tile at a time."""
+"""results[pair] = input[pair // pairs_per_input] @ weight[its expert].T, a tile at a time.
+
+The grid is (blocks, SPLITS). Each split has a row of results of its own, which `combine` adds.
+"""
 
 import triton
 import triton.language as tl
@@ -24,6 +27,7 @@ def grouped_matmul(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
+    SPLITS: tl.constexpr,
     RAGGED: tl.constexpr,
     GATED: tl.constexpr,
 ):
@@ -49,9 +53,9 @@ def grouped_matmul(
             listed[:, None],
             inputs,
             DEPTH,
-            1,
+            SPLITS,
             RAGGED,
         )
         result = activate(sums) if GATED else sums
-        result_rows = results + pair.to(tl.int64) * output_stride
+        result_rows = results + (pair * SPLITS + tl.program_id(1)).to(tl.int64) * output_stride
         store(result, result_rows, listed[:, None], column_tile * WIDTH, output_stride, False)

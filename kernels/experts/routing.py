@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 TAKEN = tl.constexpr(-(2**31))  # below the key of any float
+ROUND = tl.constexpr(8)
 
 
 @triton.jit
@@ -65,7 +66,16 @@ def _ranks(score, present, chosen):
 
 @triton.jit
 def combine(
-    row_count, results, shares, list_lengths, output, list_count, chosen, stride, TILE: tl.constexpr
+    row_count,
+    results,
+    shares,
+    list_lengths,
+    output,
+    list_count,
+    chosen,
+    stride,
+    TILE: tl.constexpr,
+    SPLITS: tl.constexpr,
 ):
     """Adds a row's pairs to it, best expert first. The first block empties the lists."""
     row = tl.program_id(0).to(tl.int64)
@@ -80,8 +90,11 @@ def combine(
     target = output + row * stride + column
     before = tl.load(target, inside)
     sums = tl.zeros((TILE,), tl.float32)
-    for rank in tl.range(chosen, loop_unroll_factor=8):
-        pair = row * chosen + rank
-        result = tl.load(results + pair * stride + column, inside)
-        sums += tl.load(shares + pair) * result.to(tl.float32)
+    # Whole rounds, so that the loads of a round are all on their way together.
+    for start in range(0, chosen * SPLITS, ROUND):
+        for offset in tl.static_range(ROUND):
+            wanted = start + offset < chosen * SPLITS
+            share = tl.load(shares + row * chosen + (start + offset) // SPLITS, wanted, 0.0)
+            source = results + (row * chosen * SPLITS + start + offset) * stride
+            sums += share * tl.load(source + column, inside & wanted, 0.0).to(tl.float32)
     tl.store(target, before + sums, inside)

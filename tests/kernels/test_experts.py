@@ -24,14 +24,18 @@ def with_arguments(launch, **changes):
     return replace(launch, arguments=tuple((given(launch) | changes).values()))
 
 
-@pytest.mark.parametrize("case", [name for name in CASES if name != "every tile"])
+@pytest.mark.parametrize("case", [name for name in CASES if "every tile" not in name])
 def test_the_mixture_agrees_with_torch(gpu, case):
     CASES[case](gpu)
 
 
-@pytest.mark.parametrize("mixture", tile_mixtures(CHIPS["H100"])[:3], ids=lambda m: str(m.tile))
+@pytest.mark.parametrize("mixture", tile_mixtures(CHIPS["H100"]), ids=lambda m: str(m.tile))
 def test_every_tile_of_an_h100(gpu, mixture):
     mixture(gpu)
+
+
+def test_the_largest_int8_tile_of_an_h100(gpu):
+    tile_mixtures(CHIPS["H100"], quantised=True)[-1](gpu)
 
 
 def test_a_rows_bits_depend_on_no_other_row_nor_on_the_order_of_blocks():

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
 
 import torch
 from torch.nn.functional import silu
 
 from ....gpu_runtime.cuda.driver import Gpu
 from ....kernels.experts.launches import mix_experts
-from ....kernels.experts.tiles import SKINNY, TILES
+from ....kernels.experts.tiles import INT8_TILES, TILES
 from ....kernels.matmul.defaults import fitted
 from ....kernels.matmul.tile import Shape, Tile
 from ....kernels.operations import Buffer, Matrix, MixExperts, Rows, Tensor
@@ -153,8 +155,9 @@ def _crowded(scores: torch.Tensor) -> torch.Tensor:
     return scores
 
 
-def tile_mixtures(chip: Chip) -> list[Mixture]:
-    """Each tile, on matrices just large enough to go round its pipeline, and a list of two."""
+def tile_mixtures(chip: Chip, quantised: bool = False) -> list[Mixture]:
+    """The chip's tiles, on a list of two tiles and matrices that just go round the pipeline."""
+    tiles = fitted(INT8_TILES if quantised else TILES, Shape(1, 1, 1, False, quantised), chip)
     return [
         Mixture(
             rows=tile.rows + 3,
@@ -165,14 +168,15 @@ def tile_mixtures(chip: Chip) -> list[Mixture]:
             dtype="bf16",
             scores=_crowded,
             tile=tile,
+            quantised=quantised,
             runs=1,
         )
-        for tile in fitted(TILES, Shape(1, 1, 1, False), chip)
+        for tile in (next(alike) for _, alike in groupby(tiles, lambda tile: tile.rows))
     ]
 
 
-def every_tile(gpu: Gpu) -> float:
-    return max(mixture(gpu) for mixture in tile_mixtures(gpu.chip))
+def every_tile(gpu: Gpu, quantised: bool) -> float:
+    return max(mixture(gpu) for mixture in tile_mixtures(gpu.chip, quantised))
 
 
 CASES: dict[str, Callable[[Gpu], float]] = {
@@ -183,9 +187,11 @@ CASES: dict[str, Callable[[Gpu], float]] = {
     "scores that are not finite": Mixture(10, scores=_not_finite),
     "shares of all the scores": Mixture(10, scores=_not_finite, renormalise=False),
     "every expert is chosen": Mixture(3, chosen=6),
-    "long and empty lists": Mixture(97, scores=_crowded, tile=SKINNY),
+    "long and empty lists": Mixture(97, scores=_crowded, tile=TILES[0]),
     "ragged and wide": Mixture(2, experts=3, chosen=2, hidden=1030, intermediate=21, runs=1),
+    "split": Mixture(4, intermediate=400, tile=TILES[0]._replace(splits=3)),
     "8 of 128": Mixture(3, experts=128, chosen=8, hidden=32, intermediate=8),
     "int8": Mixture(9, quantised=True),
-    "every tile": every_tile,
+    "every tile": partial(every_tile, quantised=False),
+    "every tile in int8": partial(every_tile, quantised=True),
 }
