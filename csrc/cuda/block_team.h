@@ -1,7 +1,7 @@
 // The scheduler's team on a GPU: the threads of one block. scheduler/team.h has the contract.
 #pragma once
 
-#include "ring/portable.h"
+#include "scheduler/team.h"
 
 namespace hl {
 
@@ -47,6 +47,19 @@ class BlockTeam {
     return total;
   }
 
+  template <class RankOf>
+  HL_FN uint32_t least(uint32_t count, RankOf rank_of) {
+    Leader leader = Leader::none();
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; i < count; i += kThreads) leader.meet(rank_of(i), i);
+    return best_of_all(leader);
+  }
+
+  HL_FN void add(uint64_t& word, uint64_t amount) {
+    atomicAdd(reinterpret_cast<unsigned long long*>(&word),
+              static_cast<unsigned long long>(amount));
+  }
+
   template <class Body>
   HL_FN void once(Body body) {
     for_each(1, [&](uint32_t) { body(); });
@@ -59,6 +72,21 @@ class BlockTeam {
   }
 
  private:
+  HL_FN static uint32_t best_of_all(Leader leader) {
+    __shared__ Leader of_warps[kWarps];
+#pragma unroll 1
+    for (uint32_t distance = 1; distance < kWarpSize; distance *= 2) {
+      leader.merge({{__shfl_xor_sync(~0u, leader.rank.major, distance),
+                     __shfl_xor_sync(~0u, leader.rank.minor, distance)},
+                    __shfl_xor_sync(~0u, leader.index, distance)});
+    }
+    if (threadIdx.x % kWarpSize == 0) of_warps[threadIdx.x / kWarpSize] = leader;
+    __syncthreads();
+#pragma unroll 1
+    for (uint32_t warp = 0; warp < kWarps; warp++) leader.merge(of_warps[warp]);
+    return leader.index;
+  }
+
   uint32_t* shared_;
 };
 

@@ -77,10 +77,15 @@ typedef struct {
   uint32_t score_from;    // first prompt position to report a logprob for; 0: none
   uint32_t stop_id_count;
   uint32_t bias_count;
-  int32_t priority;    // this version refuses any but zero
+  int32_t priority;    // lower is earlier, among the requests of one account
   uint32_t mask_slot;  // counted from 1; 0: its tokens are not masked
   HlKvSource kv_source;
+  uint32_t account;    // requests with the same one share one part of the service
+  uint32_t waited_ms;  // since its frontend first had it
 } HlRequest;
+
+// A request record may end before `account`. The rest then counts as zero.
+#define HL_SHORT_REQUEST_BYTES 120
 
 typedef struct {
   uint32_t token;
@@ -212,7 +217,7 @@ typedef struct {
 
 #ifdef __cplusplus
 static_assert(sizeof(HlRecordHeader) == 8 && sizeof(HlHandle) == 8 && sizeof(HlName) == 16, "");
-static_assert(sizeof(HlSampling) == 48 && sizeof(HlRequest) == 120, "");
+static_assert(sizeof(HlSampling) == 48 && sizeof(HlRequest) == 128, "");
 static_assert(sizeof(HlPayload) == 24 && sizeof(HlCancel) == 16 && sizeof(HlBias) == 8, "");
 static_assert(sizeof(HlToken) == 32 && sizeof(HlLogprob) == 8 && sizeof(HlFinal) == 24, "");
 static_assert(sizeof(HlSlotHeader) == 256 && sizeof(HlStatus) == 128, "");
@@ -225,6 +230,7 @@ HL_ASSERT_OFFSET(HlRequest, sampling, 32);
 HL_ASSERT_OFFSET(HlRequest, prompt_tokens, 80);
 HL_ASSERT_OFFSET(HlRequest, priority, 104);
 HL_ASSERT_OFFSET(HlRequest, kv_source, 112);
+HL_ASSERT_OFFSET(HlRequest, account, HL_SHORT_REQUEST_BYTES);
 HL_ASSERT_OFFSET(HlPayload, first_word, 16);
 HL_ASSERT_OFFSET(HlToken, position, 16);
 HL_ASSERT_OFFSET(HlToken, chosen, 24);

@@ -1,44 +1,10 @@
-// Who gets a seat and blocks, and who has to give them up.
+// How a request gets a seat and blocks.
 #pragma once
 
-#include "scheduler/endings.h"
+#include "scheduler/preemption.h"
 #include "scheduler/prefixes.h"
 
 namespace hl {
-
-// A paused request keeps nothing that another needs. Its frontend, which holds all its tokens,
-// sends it again when it catches up.
-template <class Team>
-HL_FN void hand_back(Team& team, State& s, uint32_t seat) {
-  team.once([&] {
-    s.seats.ending[seat] = HL_END_RETURNED;
-    s.status.preemptions++;
-  });
-  retire(team, s);
-}
-
-template <class Team, class Matches>
-HL_FN uint32_t youngest(Team& team, const State& s, Matches matches) {
-  const uint32_t count = select(team, s.seats.by_age, s.seats.count, s.selected, matches);
-  return count ? s.selected[count - 1] : kNone;
-}
-
-template <class Team>
-HL_FN bool hand_back_one_paused(Team& team, State& s) {
-  const uint32_t victim = youngest(team, s, [&](uint32_t seat) { return s.paused(seat); });
-  if (victim != kNone) hand_back(team, s, victim);
-  return victim != kNone;
-}
-
-template <class Team>
-HL_FN void preempt_one(Team& team, State& s) {
-  if (hand_back_one_paused(team, s)) return;
-  const uint32_t victim = youngest(team, s, [&](uint32_t seat) { return s.seats.resident(seat); });
-  team.once([&] {
-    release_blocks(s, victim);
-    s.status.preemptions++;
-  });
-}
 
 // Gives a block to each resident request whose last token has none. The oldest always gets one,
 // because a request that could not fit alone was refused.
@@ -77,8 +43,8 @@ HL_FN uint32_t look_up_prefix(Team& team, State& s, uint32_t seat) {
   });
 }
 
-// Gives a seat blocks for all its known tokens, if that leaves one for each older request to grow
-// into. Without that margin it would often be preempted at once.
+// Gives a seat blocks for all its known tokens, if that leaves one for each resident request to
+// grow into. Without that margin it would often be preempted at once.
 template <class Team>
 HL_FN bool make_resident(Team& team, State& s, uint32_t seat) {
   Seats& seats = s.seats;
@@ -87,9 +53,10 @@ HL_FN bool make_resident(Team& team, State& s, uint32_t seat) {
   const uint32_t fresh = seats.blocks_needed(seat) - hits;
   const uint32_t idle_hits =
       sum(team, hits, [&](uint32_t i) { return uint32_t(s.pool.references[table[i]] == 0); });
-  const uint32_t margin =
-      sum(team, seats.count, [&](uint32_t i) { return uint32_t(seats.resident(seats.by_age[i])); });
-  if (fresh + idle_hits + margin > s.pool.available()) return false;
+  if (fresh + idle_hits + count_resident(team, s) > s.pool.available()) {
+    team.once([&] { seats.wanted_blocks[seat] = fresh + idle_hits; });
+    return false;
+  }
 
   team.once([&] {
     for (uint32_t i = 0; i < hits; i++) s.pool.share(table[i]);
@@ -98,23 +65,12 @@ HL_FN bool make_resident(Team& team, State& s, uint32_t seat) {
     seats.published_blocks[seat] = hits;
     seats.computed[seat] = hits * HL_BLOCK_TOKENS;
     seats.unserved_ns[seat] = 0;
+    seats.wanted_blocks[seat] = 0;
     if (seats.cached_tokens[seat] == kNone || seats.awaits(seat)) note_cached(s, seat);
     if (s.pulls.mover_stalled) seats.awaited_blocks[seat] = 0;
   });
   team.for_each(fresh, [&](uint32_t i) { table[hits + i] = s.pool.take(i, fresh); });
   return true;
-}
-
-HL_FN uint32_t longest_waiting(const State& s) {
-  uint32_t oldest = kNone;
-  for (uint32_t connection = 0; connection < s.config.connections; connection++) {
-    const uint32_t id = s.inbox.shares[connection].waiting.first;
-    if (id == kNone || s.connections[connection].paused) continue;
-    if (oldest == kNone || s.inbox.entries[id].arrival < s.inbox.entries[oldest].arrival) {
-      oldest = id;
-    }
-  }
-  return oldest;
 }
 
 HL_FN void fill_seat(Seats& seats, uint32_t seat, const HlRequest& request, bool pulls) {
@@ -134,6 +90,7 @@ HL_FN void fill_seat(Seats& seats, uint32_t seat, const HlRequest& request, bool
   seats.awaited_blocks[seat] =
       pulls ? lesser(offered_blocks(request), seats.cacheable_blocks(seat)) : 0;
   seats.pull[seat] = kNone;
+  seats.wanted_blocks[seat] = 0;
   seats.guess[seat] = {};
 }
 
@@ -160,14 +117,31 @@ HL_FN void place_word(const Seats& seats, uint32_t seat, const PayloadLayout& la
   }
 }
 
-// Moves the request that has waited longest to a seat, and returns the seat or kNone.
+// By its arrival; first come, first served, it is the youngest.
 template <class Team>
-HL_FN uint32_t seat_next(Team& team, State& s) {
+HL_FN void list_by_age(Team& team, State& s, uint32_t seat) {
   Seats& seats = s.seats;
-  const uint32_t id = longest_waiting(s);
-  if (id == kNone || (seats.count == s.config.seats && !hand_back_one_paused(team, s))) {
-    return kNone;
+  const auto is_older = [&](uint32_t age) {
+    return uint32_t(s.standing_of(seats.by_age[age]).arrival_ns <= s.standing_of(seat).arrival_ns);
+  };
+  const uint32_t count = seats.count;
+  const bool last = count == 0 || !by_priority(s.config) || is_older(count - 1);
+  const uint32_t place = last ? count : sum(team, count, is_older);
+  if (!last) {
+    team.for_each(count - place, [&](uint32_t i) { s.selected[i] = seats.by_age[place + i]; });
+    team.for_each(count - place, [&](uint32_t i) { seats.by_age[place + i + 1] = s.selected[i]; });
   }
+  team.once([&] {
+    seats.by_age[place] = seat;
+    seats.count++;
+  });
+}
+
+// Moves a waiting request to a seat, if there is one.
+template <class Team>
+HL_FN bool give_seat(Team& team, State& s, uint32_t id) {
+  Seats& seats = s.seats;
+  if (seats.count == s.config.seats && !hand_back_one_paused(team, s)) return false;
   Entry& entry = s.inbox.entries[id];
   const uint32_t seat = seats.vacant[s.config.seats - seats.count - 1];
   const PayloadLayout layout = payload_layout(entry.request);
@@ -182,11 +156,12 @@ HL_FN uint32_t seat_next(Team& team, State& s) {
     fill_seat(seats, seat, entry.request, s.pulls.page != nullptr);
     seats.connection[seat] = s.inbox.connection_of(id);
     assign_mask(s, seat, entry.request.mask_slot);
-    seats.by_age[seats.count++] = seat;
+    seats.entry[seat] = id;
     entry.seat = seat;
     s.inbox.leave(id, Stage::kSeated);
   });
-  return seat;
+  list_by_age(team, s, seat);
+  return true;
 }
 
 }  // namespace hl

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "scheduler/endings.h"
+#include "scheduler/queueing.h"
 
 namespace hl {
 
@@ -14,7 +15,7 @@ HL_FN uint32_t refusal(const State& s, const HlRequest& request) {
       (resumed && (request.given_tokens >= limit || request.score_from != 0)) ||
       request.score_from >= request.prompt_tokens || request.stop_id_count > HL_MAX_STOP_IDS ||
       request.bias_count > HL_MAX_LOGIT_BIASES || request.sampling.logprobs < -1 ||
-      request.sampling.logprobs > HL_MAX_TOP_LOGPROBS || request.priority != 0 ||
+      request.sampling.logprobs > HL_MAX_TOP_LOGPROBS ||
       request.mask_slot > s.config.slot.mask_slots) {
     return HL_END_INVALID;
   }
@@ -78,13 +79,11 @@ HL_FN bool store_payload(Team& team, State& s, uint32_t id, uint32_t record_byte
     });
     done += count;
   }
-  team.once([&] {
-    if (unknown_ids) {
-      end_request(s, id, HL_END_INVALID);
-    } else if (entry.words == layout.end) {
-      s.inbox.enqueue(id);
-    }
-  });
+  if (unknown_ids) {
+    team.once([&] { end_request(s, id, HL_END_INVALID); });
+  } else if (entry.words == layout.end) {
+    enqueue(team, s, id);
+  }
   return true;
 }
 
@@ -100,9 +99,13 @@ HL_FN bool handle_command(Team& team, State& s, uint32_t connection) {
   const bool stale =
       entry.stage == Stage::kFree || entry.request.handle.generation != handle.generation;
 
-  if (header.kind == HL_RECORD_REQUEST && header.bytes == sizeof(HlRequest)) {
-    return team.decide(
-        [&] { return begin_request(s, connection, from_words<HlRequest>(s.record)); });
+  const bool is_short = header.bytes == HL_SHORT_REQUEST_BYTES;
+  if (header.kind == HL_RECORD_REQUEST && (header.bytes == sizeof(HlRequest) || is_short)) {
+    return team.decide([&] {
+      auto request = from_words<HlRequest>(s.record);
+      if (is_short) request.account = request.waited_ms = 0;
+      return begin_request(s, connection, request);
+    });
   }
   if (header.kind == HL_RECORD_PAYLOAD && header.bytes > sizeof(HlPayload)) {
     return stale || store_payload(team, s, id, header.bytes);

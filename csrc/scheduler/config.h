@@ -33,6 +33,9 @@ typedef struct {
   // each decoded or drafted token, and as much again for each `decode_parity` of its context.
   uint32_t step_overhead;
   uint32_t decode_parity;
+  // How long better priorities may keep a tenant's oldest request back. 0: first come, first
+  // served.
+  uint64_t priority_patience_ns;
 } HlSchedulerConfig;
 
 enum { HL_RUN = 0, HL_DRAIN = 1, HL_STOP = 2 };
@@ -54,5 +57,5 @@ typedef struct {
 } HlControl;
 
 #ifdef __cplusplus
-static_assert(sizeof(HlSchedulerConfig) == 136 && sizeof(HlControl) == 2064, "");
+static_assert(sizeof(HlSchedulerConfig) == 144 && sizeof(HlControl) == 2064, "");
 #endif

@@ -19,6 +19,7 @@ HL_FN void end_request(State& s, uint32_t id, uint32_t reason) {
   if (entry.stage == Stage::kSeated) {
     if (!s.seats.ending[entry.seat]) s.seats.ending[entry.seat] = reason;
   } else if (entry.stage != Stage::kFree) {
+    if (entry.stage == Stage::kWaiting) s.accounts.all[s.inbox.standings[id].account].requests--;
     s.inbox.leave(id, Stage::kFree);
     finish(s, s.inbox.connection_of(id), entry.request.handle, reason, 0);
   }
@@ -55,6 +56,7 @@ HL_FN void retire(Team& team, State& s) {
     for (uint32_t i = 0; i < ended; i++) {
       const uint32_t seat = s.selected[i], cached = seats.cached_tokens[seat];
       release_blocks(s, seat);
+      s.account_of(seat).requests--;
       seats.masked_count -= seats.mask[seat] != nullptr;
       finish(s, seats.connection[seat], seats.handle[seat], seats.ending[seat],
              cached == kNone ? 0 : cached);

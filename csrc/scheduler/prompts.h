@@ -6,22 +6,35 @@
 
 namespace hl {
 
+// The oldest request keeps one part in so many of a step's room for prompts, whoever's turn it is.
+constexpr uint32_t kEldestsPart = 8;
+
+struct Room {
+  uint64_t work;
+  uint32_t tokens, rows;
+};
+
+// What the batch may still take, if it is to leave `kept`.
+HL_FN Room room_left(const State& s, uint64_t work_limit, Room kept) {
+  return {work_limit - lesser(work_limit, s.pacer.planned_work + kept.work),
+          s.config.token_budget - s.batch.tokens - kept.tokens,
+          s.config.logit_budget - s.batch.logit_rows - kept.rows};
+}
+
 // The most tokens that a resident seat may add to the batch.
-HL_FN uint32_t chunk_size(const State& s, uint32_t seat, uint64_t work_left) {
+HL_FN uint32_t chunk_size(const State& s, uint32_t seat, Room room) {
   const Seats& seats = s.seats;
-  const Batch& batch = s.batch;
-  uint32_t count = StepPacer::tokens_within(s.config, seats.computed[seat], work_left);
-  if (batch.sequences == batch.decodes) count = greater(count, s.config.min_chunk);
-  count = lesser(count, lesser(seats.uncomputed(seat), s.config.token_budget - batch.tokens));
-  const uint32_t rows_left = s.config.logit_budget - batch.logit_rows;
-  if (seats.logit_rows(seat, count) <= rows_left) return count;
-  return seats.first_logit_position(seat) + rows_left - seats.computed[seat];
+  const uint32_t least = s.batch.sequences == s.batch.decodes ? s.config.min_chunk : 0;
+  uint32_t count = StepPacer::tokens_within(s.config, seats.computed[seat], room.work);
+  count = lesser(greater(count, least), lesser(seats.uncomputed(seat), room.tokens));
+  if (seats.logit_rows(seat, count) <= room.rows) return count;
+  return seats.first_logit_position(seat) + room.rows - seats.computed[seat];
 }
 
 template <class Team>
-HL_FN void add_chunk(Team& team, State& s, uint32_t seat, uint32_t count) {
+HL_FN void add_chunk(Team& team, State& s, Turn turn, uint32_t count) {
   Batch& batch = s.batch;
-  const uint32_t sequence = batch.sequences;
+  const uint32_t sequence = batch.sequences, seat = s.inbox.entries[turn.id].seat;
   team.once([&] {
     batch.seat[sequence] = seat;
     batch.first_token[sequence] = batch.tokens;
@@ -33,29 +46,31 @@ HL_FN void add_chunk(Team& team, State& s, uint32_t seat, uint32_t count) {
     batch.tokens += count;
     batch.logit_rows += batch.row_count[sequence];
     s.pacer.planned_work += StepPacer::work(s.config, s.seats.computed[seat], count);
+    charge_turn(s, turn, seat, count);
   });
   team.for_each(count, [&](uint32_t offset) { describe_token(s, sequence, offset); });
 }
 
-// The oldest request with a prompt to compute that is not in the batch yet, made resident.
-// Returns kNone if there is none or if it has to wait for blocks: nothing overtakes it.
+// The next request with a prompt to compute, made resident. Where one has to wait for a seat or for
+// blocks, `scope` narrows, so that no other takes what it waits for.
 template <class Team>
-HL_FN uint32_t next_prompt(Team& team, State& s) {
+HL_FN Turn next_prompt(Team& team, State& s, Scope& scope) {
   const Seats& seats = s.seats;
-  for (;;) {  // each turn that does not return hands a seat back, or leaves one to its mover
-    const uint32_t found = select(team, seats.by_age, seats.count, s.selected, [&](uint32_t seat) {
-      return !seats.resident(seat) ||
-             (seats.planned_step[seat] != s.status.steps + 1 && seats.uncomputed(seat) > 1 &&
-              !seats.awaits(seat) && !s.paused(seat));
-    });
-    const uint32_t seat = found ? s.selected[0] : seat_next(team, s);
-    if (seat == kNone || seats.resident(seat)) return seat;
-    if (s.paused(seat)) {
-      hand_back(team, s, seat);
-    } else if (make_resident(team, s, seat)) {
-      if (!seats.awaits(seat)) return seat;
+  for (;;) {  // each round narrows the scope, hands a seat back, or leaves one to its mover
+    const Turn turn = next_turn(team, s, scope);
+    if (turn.id == kNone) return turn;
+    const Entry& entry = s.inbox.entries[turn.id];
+    if (entry.seat == kNone && !give_seat(team, s, turn.id)) {
+      scope = Scope::kSeated;
+    } else if (seats.resident(entry.seat)) {
+      return turn;
+    } else if (s.paused(entry.seat)) {
+      hand_back(team, s, entry.seat);
+    } else if (make_resident(team, s, entry.seat)) {
+      team.once([&] { charge_turn(s, turn, entry.seat, 0); });
+      if (!seats.awaits(entry.seat)) return turn;
     } else if (!hand_back_one_paused(team, s)) {
-      return kNone;
+      scope = Scope::kResident;
     }
   }
 }
@@ -63,17 +78,36 @@ HL_FN uint32_t next_prompt(Team& team, State& s) {
 template <class Team>
 HL_FN void add_prompts(Team& team, State& s) {
   const Batch& batch = s.batch;
-  const uint64_t work_limit =
+  uint64_t work_limit =
       s.pacer.planned_work + s.pacer.prefill_budget(s.config, s.pacer.planned_work);
-  while (batch.tokens < s.config.token_budget) {
-    const uint64_t work_left = work_limit - lesser(work_limit, s.pacer.planned_work);
-    if (batch.sequences > batch.decodes && work_left < s.config.attention_parity) return;
-    const uint32_t seat = next_prompt(team, s);
-    const uint32_t count = seat == kNone ? 0 : chunk_size(s, seat, work_left);
-    if (count == 0) return;
-    add_chunk(team, s, seat, count);
-    if (count < s.seats.uncomputed(seat)) return;
+  const uint32_t elder = by_priority(s.config) ? eldest(team, s) : kNone;
+  Room kept{};
+  if (elder != kNone && wants_chunk(s, elder)) {
+    const Room all = room_left(s, work_limit, {});
+    kept = {all.work / kEldestsPart, ceil_div(all.tokens, kEldestsPart), 1};
   }
+  for (Scope scope = Scope::kAll;;) {
+    const Room room = room_left(s, work_limit, kept);
+    const bool begun = batch.sequences > batch.decodes;
+    if (room.tokens == 0 || (begun && room.work < s.config.attention_parity)) break;
+    const Turn turn = next_prompt(team, s, scope);
+    if (turn.id == kNone) break;
+    const uint32_t seat = s.inbox.entries[turn.id].seat;
+    const Room left = room_left(s, work_limit, seat == elder ? Room{} : kept);
+    const uint32_t count = chunk_size(s, seat, left);
+    if (count == 0) break;
+    if (seat == elder) kept = {};
+    add_chunk(team, s, turn, count);
+    if (count < s.seats.uncomputed(seat)) break;
+    if (kept.tokens > 0 && batch.decodes == 0) {
+      // It has overtaken, and now waits for the step's end as a stream would.
+      work_limit = s.pacer.prefill_budget(s.config, 1);
+      kept.work = work_limit / kEldestsPart;
+    }
+  }
+  if (kept.tokens == 0) return;
+  const uint32_t count = greater(chunk_size(s, elder, room_left(s, work_limit, {})), 1u);
+  add_chunk(team, s, {s.seats.entry[elder], false}, count);
 }
 
 }  // namespace hl

@@ -57,9 +57,7 @@ HL_FN void publish_load(Team& team, State& s) {
 // The status page goes first, so that it is never behind the events that a frontend has seen.
 template <class Team>
 HL_FN void publish(Team& team, State& s) {
-  const uint32_t running = sum(team, s.seats.count, [&](uint32_t i) {
-    return uint32_t(s.seats.resident(s.seats.by_age[i]));
-  });
+  const uint32_t running = count_resident(team, s);
   const uint32_t connections = s.config.connections;
   const uint32_t live =
       sum(team, connections, [&](uint32_t i) { return s.connections[i].live_requests; });

@@ -10,10 +10,11 @@ namespace hl {
 
 // A seat is resident while it has blocks. Preemption takes the blocks and leaves the seat.
 struct Seats {
-  uint32_t* by_age;  // the taken seats, oldest first; no resident one follows one that is not
+  uint32_t* by_age;  // the taken seats, oldest first
   uint32_t count;
   uint32_t* vacant;  // a stack of the others
 
+  uint32_t* entry;  // in the inbox
   uint32_t* connection;
   HlHandle* handle;
   uint32_t* ending;        // an HL_END_ reason once it is to be retired
@@ -29,6 +30,7 @@ struct Seats {
   Guess* guess;
 
   uint32_t* block_count;
+  uint32_t* wanted_blocks;  // that it last failed to get; 0 since it was last resident
   uint32_t* known_names;
   uint32_t* published_blocks;
   HlName* tenant;
@@ -58,7 +60,8 @@ struct Seats {
         &by_age,         &vacant,      &connection, &ending,        &length,
         &computed,       &next_output, &limit,      &prompt_tokens, &cached_tokens,
         &block_count,    &known_names, &bias_count, &stop_id_count, &published_blocks,
-        &awaited_blocks, &pull,        &mask_owner, &mask_is_late};
+        &awaited_blocks, &pull,        &mask_owner, &mask_is_late,  &entry,
+        &wanted_blocks};
     for (uint32_t** column : columns) arena.carve(*column, seats);
     arena.carve(planned_step, seats);
     arena.carve(unserved_ns, seats);

@@ -1,6 +1,7 @@
 // All that the scheduler knows. It lies in memory that every member of the team can reach.
 #pragma once
 
+#include "scheduler/accounts.h"
 #include "scheduler/batch.h"
 #include "scheduler/block_pool.h"
 #include "scheduler/connection.h"
@@ -20,6 +21,7 @@ struct State {
 
   Connection* connections;
   Inbox inbox;
+  Accounts accounts;
   Seats seats;
   BlockPool pool;
   Pulls pulls;
@@ -44,7 +46,12 @@ struct State {
     pulls.carve(arena);
     seats.carve(arena, config);
     inbox.carve(arena, config);
+    accounts.carve(arena, config);
   }
+
+  HL_FN Standing& standing_of(uint32_t seat) const { return inbox.standings[seats.entry[seat]]; }
+
+  HL_FN Account& account_of(uint32_t seat) const { return accounts.all[standing_of(seat).account]; }
 
   // Its frontend has fallen behind, with the events or with a mask.
   HL_FN bool paused(uint32_t seat) const {
@@ -52,6 +59,12 @@ struct State {
            (seats.masked_count > 0 && seats.mask_late_ns[seat] > config.mask_patience_ns);
   }
 };
+
+template <class Team>
+HL_FN uint32_t count_resident(Team& team, const State& s) {
+  return sum(team, s.seats.count,
+             [&](uint32_t age) { return uint32_t(s.seats.resident(s.seats.by_age[age])); });
+}
 
 HL_FN uint64_t step_event_bytes(const HlSchedulerConfig& config) {
   return uint64_t(config.logit_budget) * kMaxTokenEventBytes;

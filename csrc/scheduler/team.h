@@ -2,16 +2,45 @@
 //
 //   for_each(n, body)    body(i) for each i below n, in any order
 //   scan(n, value, use)  use(i, sum of the values before i, value(i)) for each i; returns the sum
+//   least(n, rank)       the first i whose rank(i) is least, or kNone if all are unranked
 //   once(body)           one member runs body()
 //   decide(body)         one member runs body(), and all get its result
 //
 // Each starts and ends with a barrier. State is written only inside them, so between them every
-// member reads the same values and takes the same branches. They do not nest.
+// member reads the same values and takes the same branches. They do not nest. Inside `for_each`,
+// several members may `add` to one word.
 #pragma once
 
-#include "ring/portable.h"
+#include "scheduler/arena.h"
 
 namespace hl {
+
+struct Rank {
+  uint64_t major, minor;
+
+  HL_FN bool operator<(const Rank& other) const {
+    return major != other.major ? major < other.major : minor < other.minor;
+  }
+};
+
+HL_FN Rank unranked() { return {~uint64_t(0), ~uint64_t(0)}; }
+
+// The best of some items.
+struct Leader {
+  Rank rank;
+  uint32_t index;
+
+  HL_FN static Leader none() { return {unranked(), kNone}; }
+
+  // In rising order of `item`.
+  HL_FN void meet(Rank its_rank, uint32_t item) {
+    if (its_rank < rank) *this = {its_rank, item};
+  }
+
+  HL_FN void merge(const Leader& other) {
+    if (other.rank < rank || (!(rank < other.rank) && other.index < index)) *this = other;
+  }
+};
 
 // The CPU device's team of one.
 struct SerialTeam {
@@ -30,6 +59,15 @@ struct SerialTeam {
     }
     return total;
   }
+
+  template <class RankOf>
+  HL_FN uint32_t least(uint32_t count, RankOf rank_of) {
+    Leader leader = Leader::none();
+    for (uint32_t i = 0; i < count; i++) leader.meet(rank_of(i), i);
+    return leader.index;
+  }
+
+  HL_FN void add(uint64_t& word, uint64_t amount) { word += amount; }
 
   template <class Body>
   HL_FN void once(Body body) {

@@ -27,6 +27,7 @@ add_library(simulation STATIC
   simulation/kv_audit.cpp
   simulation/kv_simulation.cpp
   simulation/line.cpp
+  simulation/overload.cpp
   simulation/scenario.cpp
   simulation/simulation.cpp)
 target_include_directories(simulation PUBLIC .)
@@ -48,6 +49,7 @@ add_executable(cases
   fabric_cases.cpp
   mask_cases.cpp
   mover_cases.cpp
+  policy_cases.cpp
   prefix_cache_cases.cpp
   pull_cases.cpp
   scheduling_cases.cpp

@@ -16,6 +16,7 @@ inline HlSchedulerConfig roomy_config() {
   config.unreadable_timeout_ns = 200 * kMillisecond;
   config.mask_patience_ns = 200 * kMillisecond;
   config.step_target_ns = 100 * kMillisecond;
+  config.priority_patience_ns = 1000 * kMillisecond;
   config.connections = 2;
   config.seats = config.logit_budget = 4;
   config.token_budget = 512;

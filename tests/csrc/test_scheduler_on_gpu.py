@@ -10,7 +10,7 @@ from hostless.gpu_runtime.cuda.loops.cubin import cached_cubin, headers
 from hostless.gpu_runtime.cuda.loops.start import SCHEDULER_THREADS
 from support import soft_gpu
 from support.native_builds import build
-from support.simulations import FIRST_CROWDED_SEED, pulling_seed
+from support.simulations import FIRST_CROWDED_SEED, FIRST_OVERLOADED_SEED, pulling_seed
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +57,12 @@ def pulling():
     return pulling_seed(), 1
 
 
-@pytest.mark.parametrize("scenario", ["ordinary", "crowded", "pulling"])
+@pytest.fixture(scope="module")
+def overloaded():
+    return FIRST_OVERLOADED_SEED, 1
+
+
+@pytest.mark.parametrize("scenario", ["ordinary", "crowded", "pulling", "overloaded"])
 def test_256_threads_decide_as_the_cpu_does(scenario, request, tmp_path):
     seeds = request.getfixturevalue(scenario)
     result = simulate_on_gpu(seeds, headers(), tmp_path)

@@ -10,6 +10,7 @@ from .native_builds import build
 
 FIRST_CROWDED_SEED = 1000000
 FIRST_KV_SEED = 2000000
+FIRST_OVERLOADED_SEED = 3000000
 SEEDS_TO_SEARCH = 1000
 # Between them, these pass through all of csrc/scheduler/pulling.h.
 PULLING = (

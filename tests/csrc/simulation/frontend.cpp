@@ -105,6 +105,9 @@ bool Frontend::start_next() {
 
   const HlHandle handle{free_indexes_.back(), generation_};
   const uint32_t mask_slot = job.grammar ? free_mask_slots_.back() : 0;
+  const uint64_t now_ns = link.engine.state().polled_at_ns;
+  job.first_sent_ns = lesser(job.first_sent_ns.value_or(now_ns), now_ns);
+  job.waited_ms = uint32_t((now_ns - *job.first_sent_ns) / 1000000);
   const std::vector<Record> records = encode(job, handle, part_words_, mask_slot);
   ring_full_ = !link.stage(records[0]);
   if (ring_full_) return false;
@@ -118,6 +121,7 @@ bool Frontend::start_next() {
   sending_ = &job;
   unsent_.assign(records.begin() + 1, records.end());
   reached.several_records += unsent_.size() > 1 && part_words_ == kMostPartWords;
+  reached.short_request += job.is_short;
   reached.resumed += !job.generated.empty();
   return !unsent_.empty();
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "check.h"
+#include "scheduler/policy.h"
 #include "simulation/situations.h"
 
 namespace hl::test {
@@ -110,7 +111,14 @@ void check_seats(const State& s) {
         s.inbox.entries[s.inbox.id_of(seats.connection[seat], seats.handle[seat].index)];
     CHECK(entry.stage == Stage::kSeated && entry.seat == seat);
     if (seats.pull[seat] != kNone) CHECK_EQ(s.pulls.all[seats.pull[seat]].seat, seat);
-    if (age > 0 && seats.resident(seat)) CHECK(seats.resident(seats.by_age[age - 1]));
+    CHECK(&entry == &s.inbox.entries[seats.entry[seat]]);
+    if (age == 0) continue;
+    const uint32_t older = seats.by_age[age - 1];
+    if (by_priority(s.config)) {
+      CHECK(s.standing_of(older).arrival_ns <= s.standing_of(seat).arrival_ns);
+    } else if (seats.resident(seat)) {
+      CHECK(seats.resident(older));
+    }
   }
   for (uint32_t i = 0; i < s.config.seats - seats.count; i++) census.count(seats.vacant[i]);
   CHECK(census.complete());
@@ -127,22 +135,44 @@ void check_connection(const State& s, uint32_t index) {
     }
   };
   count_chain(inbox.shares[index].free_page, inbox.shares[index].free_pages);
-  uint32_t live = 0, waiting = 0;
+  uint32_t live = 0;
   for (uint32_t handle = 0; handle < shape.request_credits; handle++) {
     const Entry& entry = inbox.entries[inbox.id_of(index, handle)];
     live += entry.stage != Stage::kFree;
-    waiting += entry.stage == Stage::kWaiting;
     if (entry.stage == Stage::kArriving || entry.stage == Stage::kWaiting) {
       count_chain(entry.first_page, Inbox::pages_for(entry.request));
     }
   }
   CHECK(pages.complete());
-  CHECK_EQ(inbox.shares[index].waiting.size, waiting);
 
   const Connection& connection = s.connections[index];
   CHECK_EQ(connection.live_requests, live);
   CHECK(connection.event_head - connection.event_tail + live * sizeof(HlFinal) <=
         shape.event_ring_bytes);
+}
+
+void check_standings(const State& s) {
+  const Inbox& inbox = s.inbox;
+  std::vector<uint32_t> requests(s.accounts.count);
+  uint32_t waiting = 0;
+  for (uint32_t id = 0; id < s.accounts.capacity; id++) {
+    const Entry& entry = inbox.entries[id];
+    if (entry.stage != Stage::kWaiting && entry.stage != Stage::kSeated) continue;
+    const Standing& standing = inbox.standings[id];
+    requests.at(standing.account)++;
+    CHECK_EQ(s.accounts.all[standing.account].id, entry.request.account);
+    CHECK(standing.priority <= entry.request.priority);
+    reached.priority_raised += standing.priority < entry.request.priority;
+    if (entry.stage == Stage::kSeated) continue;
+    CHECK(standing.place < inbox.queue_size && inbox.queue[standing.place] == id);
+    waiting++;
+    reached.tenants_contended += standing.account != inbox.standings[inbox.queue[0]].account;
+  }
+  CHECK_EQ(inbox.queue_size, waiting);
+  for (uint32_t i = 0; i < s.accounts.count; i++) {
+    CHECK_EQ(s.accounts.all[i].requests, requests[i]);
+    for (uint32_t j = 0; j < i; j++) CHECK(s.accounts.all[i].id != s.accounts.all[j].id);
+  }
 }
 
 Census check_sequences(const State& s) {
@@ -173,12 +203,13 @@ Census check_sequences(const State& s) {
 void check_ownership(const State& s) {
   check_seats(s);
   check_blocks(s);
+  check_standings(s);
   for (uint32_t index = 0; index < s.config.connections; index++) check_connection(s, index);
 }
 
 void check_batch(const State& s) {
   const Census planned = check_sequences(s);
-  bool oldest = true, awaited = false;
+  bool oldest = true, awaited = false, lacks_blocks = false;
   for (uint32_t age = 0; age < s.seats.count; age++) {
     const uint32_t seat = s.seats.by_age[age];
     reached.ran_beside_paused += s.paused(seat) && s.batch.tokens > 0;
@@ -186,6 +217,16 @@ void check_batch(const State& s) {
     if (awaits) CHECK(s.pulls.busy > 0);  // or no clock would run for it
     awaited |= awaits;
     if (s.paused(seat)) continue;
+    if (by_priority(s.config) && !s.seats.resident(seat)) {
+      reached.overtook += s.batch.sequences > s.batch.decodes;
+      lacks_blocks = true;
+      continue;
+    }
+    // It may have got its blocks in this step, and then found no logit row.
+    const bool just_admitted = by_priority(s.config) && !planned.has(seat) &&
+                               s.seats.computed[seat] == s.seats.first_logit_position(seat) &&
+                               s.seats.computed[seat] % HL_BLOCK_TOKENS == 0 &&
+                               s.batch.logit_rows == s.config.logit_budget;
     if (s.seats.mask_is_late[seat] && s.seats.resident(seat) && s.seats.uncomputed(seat) == 1) {
       reached.ran_beside_late_mask += s.batch.tokens > 0;
       awaited = true;
@@ -194,11 +235,12 @@ void check_batch(const State& s) {
     }
     const bool streaming = s.seats.resident(seat) && s.seats.uncomputed(seat) == 1 &&
                            s.seats.computed[seat] % HL_BLOCK_TOKENS;  // so not just from the cache
-    if ((oldest && !awaits) || streaming) CHECK(planned.has(seat));
+    if ((oldest && !awaits && !just_admitted) || streaming) CHECK(planned.has(seat));
     oldest = false;
   }
-  for (uint32_t index = 0; index < s.config.connections; index++) {
-    if (s.inbox.shares[index].waiting.size == 0 || s.connections[index].paused) continue;
+  if (lacks_blocks) CHECK(s.batch.tokens > 0 || awaited);
+  for (uint32_t place = 0; place < s.inbox.queue_size; place++) {
+    if (s.connections[s.inbox.connection_of(s.inbox.queue[place])].paused) continue;
     CHECK(s.batch.tokens > 0 || awaited);
     reached.seats_full += s.seats.count == s.config.seats;
   }

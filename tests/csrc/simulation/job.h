@@ -1,6 +1,7 @@
 // What a client asks for, what it has heard so far, and the records that say so.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ring/api.h"
@@ -19,6 +20,9 @@ struct Job {
   uint32_t max_tokens = 1;
   bool scores_prompt = false;
   HlName tenant{};
+  uint32_t account = 0;
+  int32_t priority = 0;
+  bool is_short = false;  // as from a frontend that knows neither
   HlSampling sampling{};
   Tokens stop_ids;
   std::vector<HlBias> biases;
@@ -27,6 +31,8 @@ struct Job {
   void (*spoil)(HlRequest&) = nullptr;
   uint32_t refusal = 0;  // the reason for which the device has to refuse it
 
+  std::optional<uint64_t> first_sent_ns;
+  uint32_t waited_ms = 0;
   uint32_t scored = 0;
   Tokens generated;
   uint32_t cached_tokens = 0;
@@ -94,9 +100,16 @@ inline std::vector<Record> encode(const Job& job, HlHandle handle,
   request.bias_count = uint32_t(job.biases.size());
   request.mask_slot = mask_slot;
   request.kv_source = job.source;
+  request.account = job.account;
+  request.priority = job.priority;
+  request.waited_ms = job.waited_ms;
   if (job.spoil) job.spoil(request);
 
   std::vector<Record> records{make_record(HL_RECORD_REQUEST, request)};
+  if (job.is_short) {
+    records[0].resize(HL_SHORT_REQUEST_BYTES / sizeof(uint32_t));
+    records[0][0] = HL_SHORT_REQUEST_BYTES << 16 | HL_RECORD_REQUEST;
+  }
   const Record payload = payload_of(job);
   for (uint32_t first = 0; first < payload.size(); first += part_words) {
     const uint32_t words = lesser(part_words, uint32_t(payload.size()) - first);

@@ -6,6 +6,7 @@
 #include <cinttypes>
 
 #include "simulation/kv_simulation.h"
+#include "simulation/overload.h"
 #include "simulation/simulation.h"
 #ifdef HL_ON_GPU
 #include "simulation/gpu_device.h"
@@ -28,6 +29,10 @@ int main(int argc, char** argv) {
   for (uint64_t seed = first; seed < first + seeds; seed++) {
     printf("seed %" PRIu64, seed);
     fflush(stdout);
+    if (seed >= kFirstOverloadedSeed) {
+      printf(" %016" PRIx64 "\n", Overload(seed, new_device()).run());
+      continue;
+    }
     if (seed >= kFirstKvSeed) {
       printf(" %016" PRIx64 "\n", KvSimulation(seed, new_device).run());
       continue;
@@ -37,7 +42,7 @@ int main(int argc, char** argv) {
     most_decodes = hl::greater(most_decodes, simulation.most_decodes());
   }
 #define HL_PRINT(name) printf("reached " #name " %" PRIu64 "\n", reached.name);
-  if (first >= kFirstKvSeed) {
+  if (first >= kFirstKvSeed && first < kFirstOverloadedSeed) {
     HL_FOR_EACH_KV_SITUATION(HL_PRINT)
     return 0;
   }

@@ -56,7 +56,6 @@ void spoil(Random& random, const HlSchedulerConfig& config, Job& job) {
       [](HlRequest& r) { r.bias_count = HL_MAX_LOGIT_BIASES + 1; },
       [](HlRequest& r) { r.sampling.logprobs = HL_MAX_TOP_LOGPROBS + 1; },
       [](HlRequest& r) { r.sampling.logprobs = -2; },
-      [](HlRequest& r) { r.priority = 1; },
       [](HlRequest& r) { r.mask_slot = 1000; }};
   const uint32_t unknown_id = random.among({config.vocab_size, ~0u});
   job.refusal = HL_END_INVALID;
@@ -88,6 +87,7 @@ HlSchedulerConfig draw_config(Random& random) {
   config.unreadable_timeout_ns = random.between(10, 50) * kMillisecond;
   config.mask_patience_ns = random.among({5, 20, 1000, 1000}) * kMillisecond;
   config.step_target_ns = random.between(1, 4) * kMillisecond;
+  config.priority_patience_ns = random.among({0, 2, 10, 1000}) * kMillisecond;
   config.connections = random.between(1, 4);
   config.seats = random.between(1, 8);
   config.token_budget = config.seats + random.among({0, 7, 40, 300});
@@ -153,6 +153,11 @@ Job draw_job(Random& random, const HlSchedulerConfig& config, const Job* earlier
   job.max_tokens = lesser(room, random.among({0, 1, 3, 10, 20, 40, 70}));
   job.scores_prompt = random.one_in(6);
   job.tenant = {random.among({1, 1, 1, 2}), 7};
+  job.is_short = random.one_in(8);
+  if (!job.is_short) {
+    job.account = random.among({0, 0, 1, 1, 2, random.below(1000)});
+    job.priority = int32_t(random.among({0, 0, 0, 1, ~0u, 1u << 31}));
+  }
   job.sampling.seed = random.below(3);  // few, so that twins generate the same blocks
   job.sampling.logprobs = int32_t(random.among({0, 0, 1, 4, HL_MAX_TOP_LOGPROBS + 1})) - 1;
   if (random.one_in(20)) job.sampling.min_tokens = random.below(job.prompt.size() + 10);

@@ -5,6 +5,7 @@
 
 // clang-format off
 #define HL_FOR_EACH_SITUATION(X) \
+  X(short_request) X(overtook) X(priority_raised) X(tenants_contended) \
   X(stopped) X(reached_length) X(cancelled) X(returned) X(invalid) X(too_large) X(draining) \
   X(not_finite) X(no_new_tokens) X(prompt_scored) X(alternatives) X(cache_hit) X(resumed) \
   X(several_records) X(out_of_handles) X(out_of_pages) X(command_ring_full) \

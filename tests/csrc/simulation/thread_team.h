@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "scheduler/team.h"
+
 namespace hl::test {
 
 class ThreadTeam {
@@ -16,6 +18,7 @@ class ThreadTeam {
     // Used in turn. With one, TSan would order a late leaver after an early arrival at the next.
     pthread_barrier_t barriers[2];
     std::vector<uint32_t> values;
+    std::vector<Leader> leaders;
     uint32_t decision;
   };
 
@@ -51,6 +54,24 @@ class ThreadTeam {
       return total;
     }
 
+    template <class RankOf>
+    uint32_t least(uint32_t count, RankOf rank_of) {
+      sync();
+      Leader leader = Leader::none();
+      for (uint32_t i = 0; i < count; i++) {
+        if (mine(i)) leader.meet(rank_of(i), i);
+      }
+      shared_.leaders[rank_] = leader;
+      sync();
+      turn_++;
+      for (const Leader& other : shared_.leaders) leader.merge(other);
+      return leader.index;
+    }
+
+    void add(uint64_t& word, uint64_t amount) {
+      __atomic_fetch_add(&word, amount, __ATOMIC_RELAXED);
+    }
+
     template <class Body>
     void once(Body body) {
       for_each(1, [&](uint32_t) { body(); });
@@ -73,7 +94,7 @@ class ThreadTeam {
   };
 
   ThreadTeam(uint32_t members, uint32_t longest_scan)
-      : shared_{members, {}, std::vector<uint32_t>(longest_scan), 0} {
+      : shared_{members, {}, std::vector<uint32_t>(longest_scan), std::vector<Leader>(members), 0} {
     for (pthread_barrier_t& barrier : shared_.barriers) {
       pthread_barrier_init(&barrier, nullptr, members);
     }
