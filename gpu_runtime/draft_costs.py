@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from .._native import lib
-from ..kernels.operations import Matmul, MixExperts, StepProgram
+from ..kernels.operations import StepProgram
+from .token_work import token_matrices
 
 
 class DraftCosts(NamedTuple):
@@ -19,21 +20,15 @@ def draft_costs(program: StepProgram, attention_parity: int, read_time: float) -
     A step reads its weights once, whatever is in it, but for the experts that one token alone uses.
     """
     multiply_adds = shared_reads = own_reads = 0.0
-    for operation in program.operations:
-        match operation:
-            case Matmul(weight=weight):
-                matrices, used = [weight], 1
-            case MixExperts(gate_up=gate_up, down=down, chosen=used):
-                matrices = [gate_up, down]
-            case _:
-                continue
-        for matrix in matrices:
-            weights = used * matrix.expert_rows * matrix.inputs
-            reads = weights * read_time / (2 if matrix.quantised else 1)
-            overlap = used / matrix.experts  # the chance that another token reads them too
-            multiply_adds += weights
-            shared_reads += reads * overlap
-            own_reads += reads * (1 - overlap)
+    for matrix, used in token_matrices(program):
+        weights = used * matrix.expert_rows * matrix.inputs
+        reads = weights * read_time / (2 if matrix.quantised else 1)
+        overlap = used / matrix.experts  # the chance that another token reads them too
+        multiply_adds += weights
+        shared_reads += reads * overlap
+        own_reads += reads * (1 - overlap)
+    if not multiply_adds:
+        return DraftCosts(step_overhead=0, decode_parity=1)
     token_time = multiply_adds + own_reads
     # The query heads of a group share what they read.
     position_time = max(read_time * program.heads.kv / program.heads.query, 1)

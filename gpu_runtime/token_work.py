@@ -13,15 +13,15 @@ def attention_parity(program: StepProgram) -> int:
 
 def sparsity(program: StepProgram) -> float:
     """The weights that a chunk of tokens reads, over those that one token uses. 1 if dense."""
-    held = sum(m.experts * m.expert_rows * m.inputs for m, _ in _token_matrices(program))
+    held = sum(m.experts * m.expert_rows * m.inputs for m, _ in token_matrices(program))
     return held / _multiply_adds(program) if held else 1
 
 
 def _multiply_adds(program: StepProgram) -> int:
-    return sum(used * m.expert_rows * m.inputs for m, used in _token_matrices(program))
+    return sum(used * m.expert_rows * m.inputs for m, used in token_matrices(program))
 
 
-def _token_matrices(program: StepProgram) -> Iterator[tuple[Matrix, int]]:
+def token_matrices(program: StepProgram) -> Iterator[tuple[Matrix, int]]:
     """Those that every token meets, each with how many of its experts."""
     for operation in program.operations:
         match operation:
