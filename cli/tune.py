@@ -5,6 +5,7 @@ import argparse
 from ..errors import HostlessError
 from ..gpu_runtime.options import EngineOptions
 from . import arguments
+from .engine_flags import add_quantization_flag
 from .streams import announce
 
 
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="as the model will be served (default: as for serve)",
     )
+    add_quantization_flag(add)
     add(
         "--candidates",
         type=arguments.count(1, 64),
@@ -50,6 +52,7 @@ def _tune(args: argparse.Namespace) -> None:
 
     options = EngineOptions(
         model=args.model,
+        quantization=args.quantization,
         max_num_seqs=args.max_num_seqs,
         max_num_batched_tokens=args.max_num_batched_tokens,
     )

@@ -7,7 +7,8 @@ Formats in device memory:
 - A matrix has the model's 16-bit type, and one row for each output. Its parts are stacked, so a
   gated one is all gate rows and then all up rows. A vector or a table of constants is float32.
 - A quantised matrix has the same rows, each in the format of `int8_rows.py`. Its pointer is "i8".
-- A buffer has the model's type, but for the residual stream, the angles and the logits: float32.
+- A buffer has the model's type. The residual stream, the angles, the experts' scores and the logits
+  are float32.
 - A KV block is [layer][key, value][KV head][token][row_stride(head width)], in the model's type.
   What no token has written holds anything.
 """

@@ -7,6 +7,9 @@ later counts, and keys that are not shown here are ignored.
       {"shape": {"rows": 16, "outputs": 4096, "inputs": 4096, "gated": false},
        "tile": {"rows": 16, "columns": 32, "depth": 256, "warps": 4, "stages": 4, "splits": 1}}
     ]}
+
+Tiles for int8 weights are in a list of the same form, "int8_matmuls", which may be absent. A
+release that does not know it ignores it, and so cannot take its tiles for 16-bit ones.
 """
 
 import json
@@ -18,7 +21,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..errors import HostlessError
 from ..nic.user_folders import config_home
@@ -29,9 +32,10 @@ from .step import Chip
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+LISTS = {"matmuls": False, "int8_matmuls": True}  # whether their shapes are quantised
 LARGEST_FILE = 16 * 2**20
 
-Record = TypeVar("Record", Shape, Tile)
+SHAPE_FIELDS = {name: kind for name, kind in Shape.__annotations__.items() if name != "quantised"}
 
 
 class _DamageError(Exception):
@@ -52,10 +56,14 @@ def save(chip: Chip, tiles: Mapping[Shape, Tile]) -> Path:
     try:
         path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the cluster key's too
         path.parent.mkdir(exist_ok=True)
-        entries = [entry for entry in _entries_to_keep(path) if _shape_or_none(entry) not in tiles]
-        entries += [{"shape": key._asdict(), "tile": tile._asdict()} for key, tile in tiles.items()]
-        lines = ",".join(f"\n  {json.dumps(entry)}" for entry in entries)
-        _replace(path.resolve(), f'{{"format": {FORMAT}, "matmuls": [{lines}\n]}}\n')
+        text = f'{{"format": {FORMAT}'
+        for key, kept in _lists_to_keep(path).items():
+            entries = [entry for entry in kept if _shape_or_none(entry, key) not in tiles]
+            entries += [_entry(*new) for new in tiles.items() if new[0].quantised == LISTS[key]]
+            if entries or key == "matmuls":
+                lines = ",".join(f"\n  {json.dumps(entry)}" for entry in entries)
+                text += f', "{key}": [{lines}\n]'
+        _replace(path.resolve(), text + "}\n")
     except OSError as error:
         raise HostlessError(
             f"Cannot write the tile table {path} ({error.strerror}); "
@@ -68,7 +76,7 @@ def save(chip: Chip, tiles: Mapping[Shape, Tile]) -> Path:
 @cache  # so that the memory plan and the graphs see the same table
 def _tuned(path: Path, chip: Chip) -> dict[Shape, Tile]:
     try:
-        entries = _entries(path)
+        lists = _lists(path)
     except (OSError, _DamageError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         log.warning(
@@ -79,12 +87,13 @@ def _tuned(path: Path, chip: Chip) -> dict[Shape, Tile]:
         log.warning("Using the default tiles. %s", error)
         return {}
     tiles = {}
-    for number, entry in enumerate(entries, 1):
-        name = f"entry {number}"
+    numbered = ((key, *each) for key in lists for each in enumerate(lists[key], 1))
+    for key, number, entry in numbered:
+        name = f"{'int8 ' * LISTS[key]}entry {number}"
         try:
-            shape = _record(entry, "shape", Shape)
+            shape = _shape(entry, key)
             name += f" ({shape})"
-            tile = _record(entry, "tile", Tile)
+            tile = Tile(**_fields(entry, "tile", Tile.__annotations__))
             if flaw := tile.flaw(shape, chip):
                 raise _DamageError(flaw)
             tiles[shape] = tile
@@ -95,12 +104,12 @@ def _tuned(path: Path, chip: Chip) -> dict[Shape, Tile]:
     return tiles
 
 
-def _entries(path: Path) -> list[Any]:
+def _lists(path: Path) -> dict[str, list[Any]]:
     try:
         with path.open("rb") as file:
             table = json.loads(file.read(LARGEST_FILE))  # which tells the encoding, BOM or not
     except (FileNotFoundError, NotADirectoryError):
-        return []
+        return {key: [] for key in LISTS}
     except (ValueError, RecursionError) as error:
         raise _DamageError(f"it is not JSON: {error}") from error
     version = _whole(table.get("format")) if isinstance(table, dict) else None
@@ -111,33 +120,43 @@ def _entries(path: Path) -> list[Any]:
         )
     if version != FORMAT or not isinstance(table.get("matmuls"), list):
         raise _DamageError(f'it lacks "format": {FORMAT} or the list "matmuls"')
-    return list(table["matmuls"])
+    if not isinstance(table.setdefault("int8_matmuls", []), list):
+        raise _DamageError('its "int8_matmuls" is not a list')
+    return {key: table[key] for key in LISTS}
 
 
-def _entries_to_keep(path: Path) -> list[Any]:
+def _lists_to_keep(path: Path) -> dict[str, list[Any]]:
     try:
-        return _entries(path)
+        return _lists(path)
     except _DamageError as error:
         aside = path.replace(path.with_suffix(".damaged"))
         log.warning("Moved the tile table to %s, as %s", aside, error)
-        return []
+        return {key: [] for key in LISTS}
 
 
-def _record(entry: Any, key: str, kind: type[Record]) -> Record:
+def _entry(shape: Shape, tile: Tile) -> dict[str, Any]:
+    return {"shape": {name: getattr(shape, name) for name in SHAPE_FIELDS}, "tile": tile._asdict()}
+
+
+def _shape(entry: Any, list_key: str) -> Shape:
+    return Shape(**_fields(entry, "shape", SHAPE_FIELDS), quantised=LISTS[list_key])
+
+
+def _fields(entry: Any, key: str, types: Mapping[str, type]) -> dict[str, Any]:
     given = entry.get(key) if isinstance(entry, dict) else None
     if not isinstance(given, dict):
         raise _DamageError(f'it has no object "{key}"')
-    values: list[Any] = []
-    for name, wanted in kind.__annotations__.items():
+    values = {}
+    for name, wanted in types.items():
         if name not in given:
             raise _DamageError(f'its {key} has no "{name}"')
-        values.append(given[name] if wanted is bool else _whole(given[name]))
-        if not isinstance(values[-1], wanted):
+        values[name] = given[name] if wanted is bool else _whole(given[name])
+        if not isinstance(values[name], wanted):
             expected = "true or false" if wanted is bool else "a whole number above 0"
             raise _DamageError(
                 f"its {key}'s {name} is {json.dumps(given[name]):.40}, not {expected}"
             )
-    return kind(*values)
+    return values
 
 
 def _whole(value: Any) -> int | None:
@@ -145,9 +164,9 @@ def _whole(value: Any) -> int | None:
     return int(value) if is_whole and value > 0 else None
 
 
-def _shape_or_none(entry: Any) -> Shape | None:
+def _shape_or_none(entry: Any, list_key: str) -> Shape | None:
     with suppress(_DamageError):
-        return _record(entry, "shape", Shape)
+        return _shape(entry, list_key)
     return None
 
 

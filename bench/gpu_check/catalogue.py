@@ -11,7 +11,7 @@ from .probe import Probe
 from .speed.shapes import MIXTURES, Workload
 from .targets import MODEL
 
-FAMILIES = ("rowwise", "matmul", "experts", "attention", "sampling")
+FAMILIES = ("rowwise", "matmul", "int8", "experts", "attention", "sampling")
 HOSTLESS_LOOPS = tuple(loop for loop in LOOPS if loop != "host")
 NEED_TORCH = ("kernels", "matmuls", "operations", "experts")
 
@@ -43,6 +43,11 @@ def speed_probes(workloads: Mapping[str, Workload]) -> Iterator[Probe]:
             yield _probe(f"decode/{model}/{loop}", "speed.serving:decode", workload=work, loop=loop)
         yield _probe(f"matmuls/{model}", "speed.matmuls:matmuls", workload=work)
         yield _probe(f"operations/{model}", "speed.operations:operations", workload=work)
+    for model, work in workloads.items():
+        int8 = msgspec.structs.replace(work, options=work.options | {"quantization": "int8"})
+        name, loop = f"{model}-int8", HOSTLESS_LOOPS[0]
+        yield _probe(f"decode/{name}/{loop}", "speed.serving:decode", workload=int8, loop=loop)
+        yield _probe(f"operations/{name}", "speed.operations:operations", workload=int8)
     for model, shape in MIXTURES.items():
         yield _probe(f"experts/{model}", "speed.experts:experts", shape=shape)
 

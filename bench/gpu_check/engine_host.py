@@ -28,9 +28,10 @@ LONGEST_READING_SECONDS = 0.001
 def serve(probe: Connection, options: EngineOptions, config: dict[str, Any] | None) -> bool:
     """Until the probe sends False. Returns whether a GPU's loop then ended as it was told to."""
     key, stop = ClusterKey.load(), os.eventfd(0)
+    model = random_model(config, options.quantization) if config else None
     with (
         closing(HandshakeServer(Address.parse(f"{LOOPBACK}:0"), key)) as handshakes,
-        start_engine(options, key, model=random_model(config) if config else None) as engine,
+        start_engine(options, key, model=model) as engine,
     ):
         loop = engine.device if isinstance(engine.device, RunningLoop) else None
         footprint = msgspec.structs.asdict(loop.footprint) if loop else {}

@@ -1,5 +1,7 @@
 """Turns int8 weights (`kernels/int8_rows.py`) into the activations' type, in registers."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 
@@ -9,38 +11,46 @@ GROUP = tl.constexpr(int8_rows.GROUP)
 SECTOR = tl.constexpr(int8_rows.SECTOR)
 SCALE_BYTES = tl.constexpr(int8_rows.SCALE_BYTES)
 
-# A GPU converts integers to floats too slowly to keep up with its memory. So a weight's byte is put
-# under an exponent, and what that adds is taken off again, two weights at a time. Only the product
-# with the scale rounds. Operands: two pairs of results, four weights, two pairs of scales.
+# A GPU converts integers to floats too slowly to keep up with its memory. So two weights at a time
+# get an exponent put over their bits, and what that adds is taken off again, which is exact.
+# These turn the low byte of each half of `pair` into a float, and multiply it by `scales`.
 
 # bfloat16 has room for seven bits: (128 + those) - (256 if the eighth is set, or else 128).
-TO_BF16 = tl.constexpr("""{
-.reg .b32 pair<2>, low<2>, sign<2>, minus_one, minus_zero;
-mov.b32 minus_one, 0xbf80bf80;
-mov.b32 minus_zero, 0x80008000;
-prmt.b32 pair0, $2, 0x43, 0x4140;
-prmt.b32 pair1, $2, 0x43, 0x4342;
-and.b32 low0, pair0, 0xff7fff7f;
-and.b32 low1, pair1, 0xff7fff7f;
-and.b32 sign0, pair0, 0xff80ff80;
-and.b32 sign1, pair1, 0xff80ff80;
-fma.rn.bf16x2 pair0, sign0, minus_one, low0;
-fma.rn.bf16x2 pair1, sign1, minus_one, low1;
-fma.rn.bf16x2 $0, pair0, $3, minus_zero;
-fma.rn.bf16x2 $1, pair1, $4, minus_zero;
-}""")
+BF16_PAIR = """
+lop3.b32 low, pair, 0x007f007f, 0x43004300, 0xea;
+lop3.b32 offset, pair, 0x00800080, 0x43004300, 0xea;
+mov.b32 factor, 0xbf80bf80;
+fma.rn.bf16x2 pair, offset, factor, low;
+mov.b32 offset, 0x80008000;
+fma.rn.bf16x2 {result}, pair, {scales}, offset;
+"""
 # (8 + (weight + 128) / 128) - 9. The scales come times 128, or float16 would lose their last bits.
-TO_F16 = tl.constexpr("""{
-.reg .b32 raised, pair<2>, nine;
-mov.b32 nine, 0x48804880;
-xor.b32 raised, $2, 0x80808080;
-prmt.b32 pair0, raised, 0x48, 0x4140;
-prmt.b32 pair1, raised, 0x48, 0x4342;
-sub.f16x2 pair0, pair0, nine;
-sub.f16x2 pair1, pair1, nine;
-mul.f16x2 $0, pair0, $3;
-mul.f16x2 $1, pair1, $4;
-}""")
+F16_PAIR = """
+lop3.b32 low, pair, 0x00ff00ff, 0x48804880, 0x6a;
+mov.b32 offset, 0x48804880;
+sub.f16x2 pair, low, offset;
+mul.f16x2 {result}, pair, {scales};
+"""
+
+
+@triton.constexpr_function
+def _assembly(dtype: tl.dtype, weights: int) -> str:
+    """For two or four weights. Its operands are the results, the weights, and their scales."""
+    pairs, convert = weights // 2, BF16_PAIR if dtype == tl.bfloat16 else F16_PAIR
+    code = ".reg .b32 bytes, pair, low, offset, factor;\n"
+    code += "cvt.u32.u16 bytes, $1;\n" if weights == 2 else "mov.b32 bytes, $2;\n"
+    for pair, selector in enumerate(("0x4140", "0x4342")[:pairs]):
+        code += f"prmt.b32 pair, bytes, 0, {selector};"
+        code += convert.format(result=f"${pair}", scales=f"${pairs + 1 + pair}")
+    return "{\n" + code + "}"
+
+
+@tl.core.builtin
+def _weights_in_a_register(rows: tl.constexpr, _semantic: Any = None) -> tl.constexpr:
+    """As Triton loads them: two for wgmma, and else four. A wrong answer costs only speed."""
+    options = _semantic.builder.options
+    wgmma = options.arch == "sm90" and options.num_warps % 4 == 0 and rows >= 64
+    return tl.constexpr(2 if wgmma else 4)
 
 
 @triton.jit
@@ -74,15 +84,19 @@ def load_tile(rows, step, inputs, dtype: tl.constexpr, DEPTH: tl.constexpr, RAGG
     scales = tl.join(_scale(pairs, dtype), _scale(pairs >> 16, dtype))
     scales = tl.reshape(scales, (ROWS, 2 * PAIRS, 1))
     scales = tl.reshape(tl.broadcast_to(scales, (ROWS, 2 * PAIRS, GROUP)), (ROWS, DEPTH))
-    code: tl.constexpr = TO_BF16 if dtype == tl.bfloat16 else TO_F16
-    return tl.inline_asm_elementwise(code, "=r,=r,r,r,r", [values, scales], scales.dtype, True, 4)
+    AT_ONCE: tl.constexpr = _weights_in_a_register(ROWS)
+    code: tl.constexpr = _assembly(dtype, AT_ONCE)
+    operands: tl.constexpr = "=r,h,r" if AT_ONCE == 2 else "=r,=r,r,r,r"
+    return tl.inline_asm_elementwise(code, operands, [values, scales], scales.dtype, True, AT_ONCE)
 
 
 @triton.jit
 def _scale(bits, dtype: tl.constexpr):
-    scale = bits.to(tl.uint16).to(tl.bfloat16, bitcast=True)
     if dtype == tl.float16:
-        scale = (scale.to(tl.float32) * 128).to(tl.float16)
+        # Not by way of bfloat16, from which LLVM would round to float16 before it multiplies.
+        scale = ((bits << 16).to(tl.float32, bitcast=True) * 128).to(tl.float16)
+    else:
+        scale = bits.to(tl.uint16).to(tl.bfloat16, bitcast=True)
     return scale
 
 

@@ -57,6 +57,7 @@ def tiled(
 
 def _blocks(shape: Shape, tile: Tile, chip: Chip) -> int:
     """Where one block fills a multiprocessor, each takes many tiles, and none starts in vain."""
-    if shape.rows > tile.rows and tile.splits == 1 and 2 * tile.shared_bytes > chip.shared_bytes:
+    alone = 2 * tile.shared_bytes_for(shape) > chip.shared_bytes
+    if alone and shape.rows > tile.rows and tile.splits == 1:
         return min(tile.needed(shape), chip.multiprocessors)
     return tile.needed(shape)

@@ -8,9 +8,6 @@ import triton.language as tl
 
 from . import int8
 
-# From so many rows on, Hopper's tensor cores take their right operand only from shared memory.
-WARP_GROUP_ROWS = tl.constexpr(64)
-
 
 @triton.jit
 def row_starts(matrix, rows, stride):
@@ -79,18 +76,12 @@ def _plain_product(
 def _int8_product(
     input_rows, weight_rows, live, inputs, first, end, DEPTH: tl.constexpr, RAGGED: tl.constexpr
 ):
-    """With many rows the weights go on the left, from where they need not leave the registers."""
-    TURNED: tl.constexpr = input_rows.shape[0] >= WARP_GROUP_ROWS
-    sums = tl.zeros((input_rows.shape[0], weight_rows.shape[0]), tl.float32)
-    if TURNED:
-        sums = tl.trans(sums)
+    """The weights go on the left, since Hopper's wgmma takes only that operand from registers."""
+    sums = tl.zeros((weight_rows.shape[0], input_rows.shape[0]), tl.float32)
     for step in range(first, end):
         column = (step * DEPTH + tl.arange(0, DEPTH))[None, :]
         wanted = live & (column < inputs) if RAGGED else live
         values = tl.load(input_rows[:, None] + column, wanted, 0.0)
         weights = int8.load_tile(weight_rows, step, inputs, values.dtype, DEPTH, RAGGED)
-        if TURNED:
-            sums = tl.dot(weights, tl.trans(values), sums)
-        else:
-            sums = tl.dot(values, tl.trans(weights), sums)
-    return tl.trans(sums) if TURNED else sums
+        sums = tl.dot(weights, tl.trans(values), sums)
+    return tl.trans(sums)

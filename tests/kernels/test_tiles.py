@@ -69,6 +69,28 @@ def test_saving_replaces_its_own_shapes_and_keeps_the_rest(table):
     assert list(table.parent.iterdir()) == [table]
 
 
+def test_int8_has_a_list_of_its_own_which_the_first_release_ignores(table):
+    int8 = FIRST._replace(quantised=True)
+    table.write_text(FORMAT_1)
+    assert tiles.tile_for(int8, H100) == default_tile(int8, H100)
+
+    tiles.save(H100, {int8: OTHER})
+    assert [*chosen(), tiles.tile_for(int8, H100)] == [ODD, OTHER, OTHER]
+    written = json.loads(table.read_text())
+    assert len(written.pop("int8_matmuls")) == 1
+    assert written == json.loads(FORMAT_1)
+
+    tiles.save(H100, {FIRST: ODD._replace(splits=1)})
+    assert tiles.tile_for(int8, H100) == OTHER
+
+
+def test_a_tile_too_shallow_for_int8_is_named(table, caplog):
+    int8 = FIRST._replace(quantised=True)
+    tiles.save(H100, {int8: ODD})
+    assert tiles.tile_for(int8, H100) == default_tile(int8, H100)
+    assert all(part in caplog.text for part in ("int8 entry 1", "int8 needs 64"))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
@@ -90,7 +112,18 @@ def test_a_bad_entry_is_named_and_costs_only_itself(table, caplog, old, new, cau
     assert all(part in warning for part in ("entry 1", str(table), cause))
 
 
-@pytest.mark.parametrize("text", ["", FORMAT_1[:99], "[]", '{"format": 1}', "[" * 10**5], ids=len)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        FORMAT_1[:99],
+        "[]",
+        '{"format": 1}',
+        '{"format": 1, "matmuls": [], "int8_matmuls": 8}',
+        "[" * 10**5,
+    ],
+    ids=len,
+)
 def test_a_damaged_file_gives_the_defaults_and_is_set_aside_by_the_next_save(table, caplog, text):
     table.write_text(text)
     assert chosen() == defaults()
@@ -120,5 +153,6 @@ def test_a_table_that_cannot_be_written_names_the_remedy(table):
 def test_every_shape_has_a_default_that_its_chip_can_run(chip):
     widths = (1, 75, 1024, 4096, 28672, 262144)
     rows = (1, 16, 17, 64, 100, 256, 1024, 2**17)
-    for shape in itertools.starmap(Shape, itertools.product(rows, widths, widths, (False, True))):
+    either = (False, True)
+    for shape in itertools.starmap(Shape, itertools.product(rows, widths, widths, either, either)):
         assert default_tile(shape, chip).flaw(shape, chip) is None

@@ -10,6 +10,7 @@ from hostless.gpu_runtime.cuda.weights import WeightLayout
 from hostless.gpu_runtime.models.architectures import read_config
 from hostless.gpu_runtime.models.decoder import build_program
 from hostless.gpu_runtime.models.dummy import DummyWeights, config_dtype
+from hostless.gpu_runtime.models.quantization import with_int8_matrices
 from hostless.gpu_runtime.models.settings import Settings
 from hostless.gpu_runtime.options import EngineOptions
 from hostless.gpu_runtime.scheduler_config import Pace, scheduler_config
@@ -28,6 +29,8 @@ def lowered(config_json, chip, **options):
     settings = Settings(Path("config.json"), config_json)
     config, options = read_config(settings), EngineOptions(model="", **options)
     program = build_program(config)
+    if options.quantization == "int8":
+        program = with_int8_matrices(program)
     capacity = with_blocks(without_blocks(options, config.rope.max_positions, 8192), 2**15)
     limits = scheduler_config(options, capacity, program, config.embedding_rows, Pace(1, 1))
     weights = WeightLayout(program, DummyWeights(config_dtype(settings), seed=0))

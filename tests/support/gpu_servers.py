@@ -88,9 +88,9 @@ class GpuServer:
 
 
 @contextmanager
-def gpu_server(model, loop, **options):
+def gpu_server(model, loop, *flags, **options):
     with (
-        GpuEngine(model, loop, **options) as engine,
+        GpuEngine(model, loop, *flags, **options) as engine,
         Frontend(engine) as frontend,
         _observer(engine) as read_status,
     ):

@@ -102,10 +102,10 @@ class Product:
         return expected
 
 
-def large_model_products(chip: Chip) -> list[Product]:
+def large_model_products(chip: Chip, quantised: bool = False) -> list[Product]:
     """Each kernel that Llama-3-8B takes, on a matrix just large enough to go round its pipeline."""
     tiles = dict.fromkeys(
-        (output, default_tile(Shape(rows, outputs, inputs, output == "activated"), chip))
+        (output, default_tile(Shape(rows, outputs, inputs, output == "activated", quantised), chip))
         for output, (outputs, inputs) in (*LLAMA_8B.items(), ("residual", (4096, 4096)))
         for rows in LLAMA_8B_ROWS
         if output != "logits" or rows <= 256
@@ -117,13 +117,14 @@ def large_model_products(chip: Chip) -> list[Product]:
             outputs=tile.columns // (2 if output == "activated" else 1) + 16,
             inputs=tile.depth * ((tile.stages + 1) * tile.splits + 1),
             tile=tile,
+            quantised=quantised,
         )
         for output, tile in tiles
     ]
 
 
-def large_model_tiles(gpu: Gpu) -> float:
-    return max(product(gpu) for product in large_model_products(gpu.chip))
+def large_model_tiles(gpu: Gpu, quantised: bool = False) -> float:
+    return max(product(gpu) for product in large_model_products(gpu.chip, quantised))
 
 
 SKINNY, SPLIT, SQUARE = Tile(16, 32, 64, 4, 3), Tile(16, 32, 64, 4, 3, 3), Tile(64, 64, 64, 4, 3)

@@ -17,7 +17,7 @@ from ..batch import Run
 from ..probe import Findings
 from ..rig import Rig, compare
 from .operations import label, rig_for
-from .shapes import Workload, random_model
+from .shapes import Workload
 
 LAUNCHES, REPEATS, TURNS = 8, 3, 3
 CHECKED_ROWS, TOLERANCE = 16, 2**-6
@@ -25,7 +25,7 @@ CHECKED_ROWS, TOLERANCE = 16, 2**-6
 
 def matmuls(workload: dict[str, Any]) -> Findings:
     work = msgspec.convert(workload, Workload)
-    model = random_model(work.config)
+    model = work.model()
     found = (op for op in model.program.operations if isinstance(op, Matmul))
     shapes = {label(op): op for op in found if op.input.rows is Rows.TOKENS}
     # Before our driver starts, which would have all of torch's kernels loaded at once.

@@ -22,13 +22,13 @@ from ....kernels.step import block_elements
 from ..batch import Batch, Run
 from ..probe import Findings
 from ..rig import Rig
-from .shapes import DTYPE, Workload, random_model
+from .shapes import DTYPE, Workload
 
 
 def operations(workload: dict[str, Any]) -> Findings:
     """The weights are zero. A card that is short of power runs a prefill's matmuls faster so."""
     work = msgspec.convert(workload, Workload)
-    model, decode = random_model(work.config), Run(start=2 * work.prompt_tokens)
+    model, decode = work.model(), Run(start=2 * work.prompt_tokens)
     steps = {
         "decode": [decode],
         "batch": [decode] * work.streams,

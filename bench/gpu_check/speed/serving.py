@@ -1,6 +1,7 @@
 """Decode and prefill through a real engine and link, and the time that an engine takes to start."""
 
 import asyncio
+import os
 import random
 import shutil
 import tempfile
@@ -13,15 +14,17 @@ import msgspec
 
 from ....gpu_runtime.options import EngineOptions
 from ....kernels import cache
+from ...busy import busy_cores
 from ...weight_bytes import bytes_read_by_a_step
 from ..engines import PATIENCE_SECONDS, EngineProcess, Reading, Stream, is_idle, until
 from ..probe import Findings, require
-from .busy import busy_cores
-from .shapes import Workload, random_model
+from .shapes import Workload
 
 WARM_UP_TOKENS = LEAST_STEPS = 8
 LOOK_SECONDS = 0.25
 PREFILLS = 3
+# Two, so that a thread that wakes finds no core free, and has to queue.
+SPINNERS_PER_CPU = 2
 
 _draw = random.Random(0)
 
@@ -29,13 +32,13 @@ _draw = random.Random(0)
 def decode(workload: dict[str, Any], loop: str) -> Findings:
     """One stream with the CPU idle and with it busy, then a batch, then a long prompt."""
     work = msgspec.convert(workload, Workload)
-    yield {"weight_bytes_per_step": bytes_read_by_a_step(random_model(work.config).program)}
+    yield {"weight_bytes_per_step": bytes_read_by_a_step(work.model().program)}
     with EngineProcess(_options(work, loop), work.config) as engine:
         yield {"device": engine.ready.device, "graphs": engine.ready.footprint}
         yield {"idle": asyncio.run(_decode(engine, work, 1))}
-        with busy_cores() as spinners:
+        with busy_cores(os.sched_getaffinity(0), SPINNERS_PER_CPU) as spinners:
             busy = asyncio.run(_decode(engine, work, 1))
-        yield {"busy": busy | {"spinning_processes": spinners}}
+        yield {"busy": busy | {"spinning_processes": len(spinners)}}
         yield {"batch": asyncio.run(_decode(engine, work, work.streams))}
         yield {"prefill": asyncio.run(_prefill(engine, work))}
 

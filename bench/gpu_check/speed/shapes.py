@@ -55,6 +55,9 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     long_prompt_tokens: int = 4096
     window_seconds: float = 2.0
 
+    def model(self) -> Model:
+        return random_model(self.config, self.options.get("quantization", "none"))
+
 
 WORKLOADS = {"llama-3-8b": Workload(config=LLAMA_3_8B), "qwen3-0.6b": Workload(config=QWEN3_0_6B)}
 
@@ -74,10 +77,10 @@ MIXTURES = {
 }
 
 
-def random_model(config: dict[str, Any]) -> Model:
+def random_model(config: dict[str, Any], quantization: str = "none") -> Model:
     with tempfile.TemporaryDirectory(prefix="hostless-") as folder:
         Path(folder, "config.json").write_text(json.dumps(config))
-        model = load_model(folder, load_format="dummy")
+        model = load_model(folder, load_format="dummy", quantization=quantization)
     # With no tokenizer, the sampler would see only the first few hundred logits.
     return replace(model, weights=RepeatedWeights(), vocab_size=config["vocab_size"])
 

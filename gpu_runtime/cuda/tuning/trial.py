@@ -11,10 +11,12 @@ from ....kernels.matmul.launches import tiled
 from ....kernels.matmul.tile import MAX_PARTIAL_SUMS, Tile
 from ....kernels.operations import Buffer, Constants, Matrix, Vector
 from ....kernels.step import Chip, row_stride
+from ...models.weight_reader import Chunk
 from ...models.weights import Dtype, from_float32, to_float32
 from ...rounding import round_up
 from ..driver import CudaError, Gpu, call
 from ..functions import Functions
+from ..matrix_rows import matrix_bytes, matrix_element, stored_rows
 from .timing import seconds
 from .workload import Job
 
@@ -38,7 +40,9 @@ class MadeUpMemory:
         return Pointer(0, job.output_type if buffer == job.operation.output else job.dtype)
 
     def weight(self, weight: Matrix | Vector | Constants) -> Pointer:
-        return Pointer(0, self.job.dtype if isinstance(weight, Matrix) else "fp32")
+        return Pointer(
+            0, matrix_element(weight, self.job.dtype) if isinstance(weight, Matrix) else "fp32"
+        )
 
     def scratch(self, name: str, element: str, count: int) -> Pointer:
         return Pointer(0, element)
@@ -56,7 +60,7 @@ class Trial(MadeUpMemory):
         super().__init__(job)
         self._gpu, self._functions, self._chip = gpu, functions, chip
         shape = job.shape
-        self._weight_bytes = round_up(2 * shape.weight_rows * row_stride(shape.inputs), ALIGNMENT)
+        self._weight_bytes = round_up(matrix_bytes(job.operation.weight), ALIGNMENT)
         self._row_bytes = row_stride(shape.outputs) * ELEMENT_BYTES[job.output_type]
         between_uses = min(L2_TURNS * gpu.attribute("L2_CACHE_SIZE"), job.model_bytes)
         self._copies = max(1, -(-between_uses // self._weight_bytes))
@@ -75,9 +79,9 @@ class Trial(MadeUpMemory):
         try:
             for name in self._sizes:
                 self._allocate(name)
-            self._randomise("input", job.dtype, 1.0)
-            self._randomise("weights", job.dtype, 3 / job.shape.inputs**0.5)
-            self._randomise("bias", "fp32", 1.0)
+            self._randomise("input", job.dtype)
+            self._randomise_weights()
+            self._randomise("bias", "fp32")
             self.set_rows(job.shape.rows, -(-job.shape.rows * 3 // 8))
         except BaseException:
             self.__exit__()
@@ -117,9 +121,9 @@ class Trial(MadeUpMemory):
         return super().buffer(buffer)._replace(address=self._at[name])
 
     def weight(self, weight: Matrix | Vector | Constants) -> Pointer:
-        if isinstance(weight, Matrix):
-            return Pointer(self._at["weights"] + self._copy * self._weight_bytes, self.job.dtype)
-        return Pointer(self._at["bias"], "fp32")
+        copy = self._at["weights"] + self._copy * self._weight_bytes
+        address = copy if isinstance(weight, Matrix) else self._at["bias"]
+        return super().weight(weight)._replace(address=address)
 
     def scratch(self, name: str, element: str, count: int) -> Pointer:
         if name not in self._at:
@@ -135,11 +139,27 @@ class Trial(MadeUpMemory):
         self._at[name] = int(call("cuMemAlloc", self._sizes[name]))
         self._gpu.fill(self._at[name], self._sizes[name])
 
-    def _randomise(self, name: str, element: str, bound: float) -> None:
+    def _randomise(self, name: str, element: str) -> None:
         """Tensor cores draw less power on zeros, and so run faster than they would on a model."""
-        left = self._sizes[name] // ELEMENT_BYTES[element]
-        random = np.random.default_rng(list(name.encode()))
-        draws = random.uniform(-bound, bound, min(left, RANDOM_ELEMENTS)).astype(np.float32)
-        values = from_float32(draws, DTYPES[element])
-        for first in range(0, left, len(values)):
-            self._gpu.upload(self._at[name] + first * values.itemsize, values[: left - first])
+        count = min(self._sizes[name] // ELEMENT_BYTES[element], RANDOM_ELEMENTS)
+        values = from_float32(_draws(name, 1.0, count), DTYPES[element])
+        self._repeat(values.view(np.uint8), self._at[name], self._sizes[name])
+
+    def _randomise_weights(self) -> None:
+        """In whole rows, each with its scales where it has any."""
+        matrix, shape = self.job.operation.weight, self.job.shape
+        rows = min(shape.weight_rows, RANDOM_ELEMENTS // shape.inputs | 1)
+        draws = _draws("weights", 3 / shape.inputs**0.5, rows * shape.inputs).reshape(rows, -1)
+        stored = stored_rows(matrix, Chunk(0, 0, Dtype.F32, draws), DTYPES[self.job.dtype])
+        for copy in range(self._copies):
+            address = self._at["weights"] + copy * self._weight_bytes
+            self._repeat(stored, address, matrix_bytes(matrix))
+
+    def _repeat(self, data: NDArray[np.uint8], address: int, size: int) -> None:
+        for first in range(0, size, len(data)):
+            self._gpu.upload(address + first, data[: size - first])
+
+
+def _draws(name: str, bound: float, count: int) -> NDArray[np.float32]:
+    random = np.random.default_rng(list(name.encode()))
+    return random.uniform(-bound, bound, count).astype(np.float32)

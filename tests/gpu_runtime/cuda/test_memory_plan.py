@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -25,9 +26,13 @@ TOKEN_BYTES = 128 * 1024
 def plan(tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama-3-8b")
     (folder / "config.json").write_text(json.dumps(LLAMA_3_8B))
-    model = load_model(str(folder), load_format="dummy")
+
+    @cache
+    def loaded(quantization):
+        return load_model(str(folder), load_format="dummy", quantization=quantization)
 
     def plan(total=H100_BYTES, held=0, **options):
+        model = loaded(options.get("quantization", "none"))
         card = SimpleNamespace(chip=H100, memory_info=lambda: (total - CONTEXT_BYTES - held, total))
         return CudaDevice(model, card, "persistent", None).plan(EngineOptions(model="", **options))
 
@@ -54,6 +59,11 @@ def test_the_kv_cache_gets_the_share_less_the_weights_and_under_2_gib(plan, opti
     # The reserve is half a GiB, and the activations of 8,192 tokens are a little more.
     assert GIB < rest < 2 * GIB
     assert (capacity.seats, capacity.token_budget, capacity.max_length) == (256, 8192, 8192)
+
+
+def test_the_kv_cache_gets_what_int8_saves(plan):
+    gained = (plan(quantization="int8").kv_tokens - plan().kv_tokens) * TOKEN_BYTES
+    assert gained == pytest.approx(WEIGHT_BYTES * (1 - 34 / 64), rel=0.005)
 
 
 def test_a_smaller_card_gets_smaller_steps(plan):

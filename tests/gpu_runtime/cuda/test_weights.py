@@ -12,10 +12,12 @@ from hostless.gpu_runtime.models import weights as chunking
 from hostless.gpu_runtime.models.load import load_model
 from hostless.gpu_runtime.models.weight_reader import program_weights
 from hostless.gpu_runtime.models.weights import Dtype, to_float32
+from hostless.kernels.int8_rows import row_bytes
 from hostless.kernels.operations import Constants, Matrix
 from hostless.kernels.step import row_stride
 from hostless.testbed.tiny_models import write_tiny_model
 from support.numerics import RAGGED, edited_tensors
+from support.quantised import quantised
 
 DTYPES = {"bf16": Dtype.BF16, "fp16": Dtype.F16, "fp32": Dtype.F32}
 
@@ -76,3 +78,32 @@ def test_weights_arrive_padded_in_16_bits_and_with_the_cpu_devices_digest(
         raw = gpu.download(pointer.address, expected.size * kind.itemsize)
         actual = to_float32(np.frombuffer(raw, kind.storage), kind).reshape(expected.shape)
         np.testing.assert_allclose(actual, expected, rtol=rounding if is_matrix else 0)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "dtype", "load_format"),
+    [("qwen2", "f16", "auto"), ("mixtral", "f32", "auto"), ("llama", "bf16", "dummy")],
+)
+def test_int8_rows_arrive_with_their_scales_and_routers_stay_as_they_are(
+    gpu, tmp_path, monkeypatch, architecture, dtype, load_format
+):
+    monkeypatch.setattr(chunking, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(uploader, "BUFFER_BYTES", 2500)
+    write_tiny_model(tmp_path, architecture, dtype=dtype, **RAGGED)
+    model = load_model(str(tmp_path), load_format=load_format, quantization="int8")
+    layout = WeightLayout(model.program, model.weights)
+    base = gpu.allocate(layout.size)
+    layout.upload(gpu, base)
+
+    for matrix in (each for each in program_weights(model.program) if isinstance(each, Matrix)):
+        pointer = layout.pointer(matrix, base)
+        assert pointer.element == ("bf16" if matrix.exact else "i8")
+        if not matrix.exact:
+            values, scales = quantised(stored_values(model, matrix))
+            rows, width = len(values), values[0].size
+            raw = gpu.download(pointer.address, rows * row_bytes(matrix.inputs))
+            stored = np.frombuffer(raw, np.int8).reshape(rows, -1)
+            np.testing.assert_array_equal(stored[:, :width], values.reshape(rows, -1))
+            tail = to_float32(stored[:, width:].view(np.uint16), Dtype.BF16)
+            padding = (0, 0), (0, tail.shape[1] - scales.shape[1])
+            np.testing.assert_array_equal(tail, np.pad(scales[..., 0], padding))

@@ -39,8 +39,9 @@ def test_a_tile_with_another_result_is_named_and_left_out(caplog, wrong):
 
 @pytest.mark.parametrize("chip", CHIPS.values(), ids=CHIPS)
 @pytest.mark.parametrize("rows", [1, 64, 256, 8192])
-def test_candidates_are_bounded_and_possible_and_start_with_the_default(chip, rows):
-    shape = SHAPE._replace(rows=rows)
+@pytest.mark.parametrize("quantised", [False, True])
+def test_candidates_are_bounded_and_possible_and_start_with_the_default(chip, rows, quantised):
+    shape = SHAPE._replace(rows=rows, quantised=quantised)
     tiles = candidates(shape, chip, 4)
     assert len(set(tiles)) == 4
     assert tiles[0] == default_tile(shape, chip)
