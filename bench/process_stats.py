@@ -10,7 +10,7 @@ PROC = Path("/proc")
 WEIGHTS_MAPPING = b"/memfd:hostless-weights"
 KV_MAPPING = b"/memfd:hostless-kv"
 # Positions in /proc/PID/stat, counted from the field after the command's name.
-_PARENT = 1
+_STATE, _PARENT = 0, 1
 _OWN_AND_REAPED_CHILDREN_TICKS = slice(11, 15)
 
 
@@ -44,6 +44,19 @@ def cpu_seconds(root: int) -> float:
         with suppress(FileNotFoundError, ProcessLookupError):
             ticks += sum(map(int, _stat(pid)[_OWN_AND_REAPED_CHILDREN_TICKS]))
     return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def threads(pid: int) -> list[int]:
+    return [int(name) for name in os.listdir(PROC / str(pid) / "task")]
+
+
+def is_runnable(pid: int) -> bool:
+    return _stat(pid)[_STATE] == b"R"
+
+
+def is_stopped(pid: int) -> bool:
+    """Whether every one of its threads is."""
+    return all(_stat(thread)[_STATE] == b"T" for thread in threads(pid))
 
 
 def memory(root: int) -> Memory:

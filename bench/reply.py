@@ -73,6 +73,14 @@ class Reply:
     def gaps(self) -> list[float]:
         return [later - earlier for earlier, later in pairwise(self.chunk_times)]
 
+    def decode_rate(self, word: str) -> float | None:
+        """Tokens a second after the first chunk, of a whole reply whose every token is `word`."""
+        if len(self.chunk_times) < 2 or self.output_tokens is None:
+            return None
+        # A server that falls behind may join tokens, the first ones too.
+        later_tokens = self.output_tokens - self.first_text.count(word)
+        return later_tokens / (self.chunk_times[-1] - self.chunk_times[0])
+
     def take(self, event: Event, now: float) -> None:
         chunk = _parse_chunk(event)
         for choice in chunk.choices or ():

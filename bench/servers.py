@@ -1,35 +1,30 @@
 """Starts the servers under test, and ends them whatever happens."""
 
 import asyncio
-import ctypes
 import os
 import shlex
-import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from ..errors import HostlessError
-from ..nic.address import LOOPBACK
+from ..nic.address import LOOPBACK, Address
+from ..nic.cluster_key import ClusterKey
+from .children import Process, end, last_line, spawn
 from .client import COMPLETIONS, Client, request_body, split_url
 from .reply import Reply, one_line
 
 HOSTLESS_COMMAND = (sys.executable, "-P", "-m", "hostless.cli")
 START_TIMEOUT_S = 120.0
 REQUEST_TIMEOUT_S = 600.0
-STOP_TIMEOUT_S = 10.0
 HEALTH_POLL_S = 0.02
-_PR_SET_PDEATHSIG = 1
-
-Process = subprocess.Popen[bytes]
 
 
 @dataclass(frozen=True)
@@ -78,6 +73,13 @@ class Server(AnyServer):
         ]
 
 
+class Served(NamedTuple):
+    frontend: Server
+    host: Process
+    address: Address  # the engine's
+    key: ClusterKey
+
+
 def engine_command(subcommand: str, model: str, *flags: str) -> list[str]:
     """Of `serve` or `engine`. Speculation would flatter a benchmark's repetitive text, so it is off
     unless `flags` turn it on.
@@ -122,41 +124,18 @@ async def running_engine(launch: Launch) -> AsyncIterator[Process]:
         yield process
 
 
-def spawn(command: Sequence[str], log: IO[bytes], environment: Mapping[str, str]) -> Process:
-    """In a process group of its own, which `end` ends."""
-    prctl = ctypes.CDLL(None).prctl
-    try:
-        return subprocess.Popen(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            process_group=0,
-            # If we are killed outright, the kernel ends it for us.
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-        )
-    except OSError as error:
-        raise HostlessError(
-            f"cannot run {command[0]!r}: {error.strerror}; check the program's path"
-        ) from None
-
-
-def end(process: Process) -> None:
-    try:
-        process.terminate()
-        process.send_signal(signal.SIGCONT)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(STOP_TIMEOUT_S)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.wait(STOP_TIMEOUT_S)
-
-
-def last_line(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
-    return log.read().decode(errors="replace").strip().rpartition("\n")[2]
+@asynccontextmanager
+async def engine_and_frontend(model: str, *flags: str) -> AsyncIterator[Served]:
+    """As `hostless serve` with those flags, but the engine's host is a child of ours."""
+    key, address = ClusterKey.random(), Address(LOOPBACK, free_port())
+    environment = {**os.environ, **key.environment()}
+    engine = engine_command("engine", model, f"--listen={address}", "--fabric=shm", *flags)
+    frontend = [*HOSTLESS_COMMAND, "frontend", f"--engine={address}"]
+    async with (
+        running_engine(Launch("the engine", engine, environment)) as host,
+        running(Launch("the frontend", frontend, environment)) as server,
+    ):
+        yield Served(server, host, address, key)
 
 
 def start_failure(launch: Launch, what: str, log: IO[bytes]) -> HostlessError:

@@ -1,7 +1,6 @@
 """A real engine and frontend, with a model that has a real tokenizer and next to no weights."""
 
 import asyncio
-import os
 import random
 import shutil
 import tempfile
@@ -10,8 +9,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
 from ...kvfabric.node_reader import NodeReader
-from ...nic.address import LOOPBACK, Address
-from ...nic.cluster_key import ClusterKey
 from ...nic.fabric_options import FabricOptions
 from ...nic.reading import dial_reader
 from ...ringbuf.status import Load, Status
@@ -21,16 +18,7 @@ from ..client import CHAT_COMPLETIONS, request_body
 from ..command import invalid
 from ..prompts import PromptMaker
 from ..reply import Reply
-from ..servers import (
-    HOSTLESS_COMMAND,
-    START_TIMEOUT_S,
-    Launch,
-    Server,
-    engine_command,
-    free_port,
-    running,
-    running_engine,
-)
+from ..servers import START_TIMEOUT_S, Server, engine_and_frontend
 
 KV_CACHE_TOKENS = 1 << 18  # few enough that a run fills the cache, and so evicts
 SETTLE_TIMEOUT_S = 10.0
@@ -67,23 +55,18 @@ class Rig:
 async def rigged(text_model: str, seats: int) -> AsyncIterator[Rig]:
     """The device has one thread, which leaves the other cores to the frontend and the client."""
     checkpoint = read_checkpoint(text_model, weights=False)
-    key, address = ClusterKey.random(), Address(LOOPBACK, free_port())
-    environment = {**os.environ, **key.environment()}
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         write_tiny_model(Path(folder), vocab_size=checkpoint.vocab_size)
         for name in _TEXT_FILES:
             if (checkpoint.folder / name).exists():
                 shutil.copyfile(checkpoint.folder / name, Path(folder, name))
-        flags = ["--device=cpu", "--threads=1", f"--max-num-seqs={seats}", f"--listen={address}"]
+        flags = ["--device=cpu", "--threads=1", f"--max-num-seqs={seats}"]
         flags += [f"--kv-cache-tokens={KV_CACHE_TOKENS}", "--served-model-name=weightless"]
-        launch = Launch("the engine", engine_command("engine", folder, *flags), environment)
-        engine = await stack.enter_async_context(running_engine(launch))
-        command = [*HOSTLESS_COMMAND, "frontend", f"--engine={address}"]
-        reading = await dial_reader(address, key, FabricOptions(), None, blocks=False)
+        served = await stack.enter_async_context(engine_and_frontend(folder, *flags))
+        reading = await dial_reader(served.address, served.key, FabricOptions(), None, blocks=False)
         node = stack.enter_context(closing(NodeReader(reading, START_TIMEOUT_S)))
-        async with running(Launch("the frontend", command, environment)) as frontend:
-            yield Rig(frontend, engine.pid, node, checkpoint.word_ids)
+        yield Rig(served.frontend, served.host.pid, node, checkpoint.word_ids)
 
 
 def check_whole(reply: Reply, tokens: int) -> None:

@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack
 
 from ...nic.address import Address
 from ...nic.cluster_key import ClusterKey
-from ..servers import Launch, Process, running_engine
+from ..children import Process
+from ..servers import Launch, running_engine
 
 
 class Engines(AsyncExitStack):

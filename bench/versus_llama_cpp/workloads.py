@@ -65,11 +65,9 @@ class Workloads:
         return {"long_decode": self._decode_rate(reply)}
 
     def _decode_rate(self, reply: Reply) -> float:
-        if len(reply.chunk_times) < 2:
+        if (rate := reply.decode_rate(self._word)) is None:
             raise self._invalid("sent a whole stream as one chunk")
-        # A server that falls behind may join tokens, the first ones too.
-        later_tokens = (reply.output_tokens or 0) - reply.first_text.count(self._word)
-        return later_tokens / (reply.chunk_times[-1] - reply.chunk_times[0])
+        return rate
 
     async def prefill(self) -> Sample:
         reply = await self._complete(PREFILLED_TOKENS, 1)

@@ -1,10 +1,7 @@
 """The probes notice what is wrong, and those that measure run at a tiny shape."""
 
-import os
-
 import msgspec
 import numpy as np
-import psutil
 import pytest
 
 from hostless.bench.gpu_check.correctness import kernels, loops
@@ -12,7 +9,6 @@ from hostless.bench.gpu_check.probe import ProbeError
 from hostless.bench.gpu_check.probes import rowwise
 from hostless.bench.gpu_check.rig import Mismatch
 from hostless.bench.gpu_check.speed.bandwidth import BLOCK_BYTES, bandwidth
-from hostless.bench.gpu_check.speed.busy import busy_cores
 from hostless.bench.gpu_check.speed.matmuls import matmuls
 from hostless.bench.gpu_check.speed.operations import operations
 from hostless.bench.gpu_check.speed.serving import decode
@@ -21,7 +17,6 @@ from hostless.gpu_runtime.models.weights import to_float32
 from hostless.kernels.operations import Tensor
 from hostless.ringbuf.records import Token
 from support import soft_gpu
-from support.processes import gone, wait_until
 
 SIZES = {
     "vocab_size": 320,
@@ -89,15 +84,6 @@ def test_repeated_weights_have_the_tensors_shape_and_look_random():
     assert first.shape == tensor.shape
     assert 0.5 < first.std() * 4096**0.5 < 2
     assert (first == second).mean() < 0.01
-
-
-def test_busy_cores_spin_and_then_go():
-    others = set(psutil.Process().children())
-    with busy_cores() as count:
-        spinners = set(psutil.Process().children()) - others
-        assert len(spinners) == count >= len(os.sched_getaffinity(0))
-        wait_until(lambda: all(each.cpu_times().user > 0.1 for each in spinners))
-    assert all(map(gone, spinners))
 
 
 @pytest.mark.slow

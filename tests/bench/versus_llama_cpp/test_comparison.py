@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from hostless.bench import servers
+from hostless.bench import children, servers
 from hostless.bench.checkpoint import Checkpoint, read_checkpoint
 from hostless.bench.reply import Reply
 from hostless.bench.servers import Launch, attached, running
@@ -144,7 +144,7 @@ def test_a_server_that_cannot_start_gives_its_last_line(tmp_path):
 
 def test_a_stuck_server_that_ignores_sigterm_is_ended_with_its_child(journal, monkeypatch):
     monkeypatch.setattr(servers, "START_TIMEOUT_S", 0.5)
-    monkeypatch.setattr(servers, "STOP_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(children, "STOP_TIMEOUT_S", 0.5)
     script = 'trap "" TERM; sleep 60 & echo $$ $! > "$0"; wait'
     with pytest.raises(HostlessError, match="not ready"):
         asyncio.run(start(["sh", "-c", script, str(journal)]))

@@ -1,0 +1,1 @@
+"""What a stream keeps of its speed when the host process gets little CPU, or none."""
