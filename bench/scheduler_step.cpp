@@ -1,7 +1,6 @@
 // The time of one scheduler step (poll, plan and commit) with every seat taken and the pool full of
 // cached blocks, and then with so few requests that they speculate. The model and the frontend run
-// between the timed calls.
-#include <algorithm>
+// between the timed calls. scheduler_step.py gives it a config, and reads the times.
 #include <chrono>
 #include <cstdio>
 
@@ -22,29 +21,11 @@ constexpr uint32_t kShortestPrompt = 64;
 constexpr uint32_t kStopId = 0;
 constexpr uint64_t kEpoch = 1, kStepNs = 50000000;
 
-// What `hostless serve` gives SmolLM2-135M-Instruct.
-HlSchedulerConfig default_config() {
-  HlSchedulerConfig config{};
+// Exactly one, so that a program that is older than the package is noticed.
+bool read_config(HlSchedulerConfig& config) {
+  if (fread(&config, sizeof config, 1, stdin) != 1 || getchar() != EOF) return false;
   config.name_key = kNameKey;
-  config.slot = {256 << 10, 256 << 10, 512, 1024, 0, 0};
-  config.heartbeat_timeout_ns = 10000000000;
-  config.unreadable_timeout_ns = 2000000000;
-  config.step_target_ns = 150000000;
-  config.connections = 16;
-  config.seats = config.logit_budget = 256;
-  config.token_budget = 512;
-  config.min_chunk = 16;
-  config.attention_parity = 3072;
-  config.max_length = 8192;
-  config.vocab_size = 49152;
-  config.blocks = 11650;
-  config.prefix_caching = 1;
-  config.pull_timeout_ns = 2000000000;
-  config.most_reserved_blocks = config.blocks / 4;
-  config.speculates = 1;
-  config.step_overhead = 4 * HL_TOKEN_TIME;
-  config.decode_parity = 2304;
-  return config;
+  return true;
 }
 
 template <class Work>
@@ -57,7 +38,7 @@ double microseconds_of(Work work) {
 
 class Bench {
  public:
-  explicit Bench(uint32_t requests) {
+  Bench(const HlSchedulerConfig& config, uint32_t requests) : config_(config) {
     SchedulerMemory memory{};
     memory.workspace = workspace_.data();
     memory.control = &control_;
@@ -120,7 +101,7 @@ class Bench {
     for (const Record& record : encode(job, handle)) CHECK_EQ(channel_.stage(record.data()), 1);
   }
 
-  const HlSchedulerConfig config_ = default_config();
+  const HlSchedulerConfig config_;
   Words workspace_ = Words(workspace_bytes(config_) / kWordBytes);
   std::vector<Words> slots_{config_.connections, Words(slot_bytes(config_.slot) / kWordBytes)};
   HlControl control_{};
@@ -137,42 +118,38 @@ class Bench {
   uint64_t now_ns_ = 0;
 };
 
-void report(const char* name, std::vector<double> times) {
-  CHECK(!times.empty());
-  std::sort(times.begin(), times.end());
-  double total = 0;
-  for (const double time : times) total += time;
-  printf("%-12s %6zu %8.1f %8.1f %8.1f\n", name, times.size(), total / double(times.size()),
-         times[times.size() / 2], times[times.size() * 99 / 100]);
+void report(const char* name, const std::vector<double>& microseconds) {
+  printf("%s", name);
+  for (const double time : microseconds) printf(" %.2f", time);
+  printf("\n");
 }
 
 }  // namespace
 }  // namespace hl::test
 
 int main() {
-  hl::test::Bench bench(hl::test::default_config().seats + hl::test::kQueued);
+  HlSchedulerConfig config;
+  if (!hl::test::read_config(config)) {
+    fprintf(stderr, "standard input is not a config of this build\n");
+    return 1;
+  }
+  hl::test::Bench bench(config, config.seats + hl::test::kQueued);
   const hl::State& s = bench.state;
   // Until each block has been evicted about twice.
   while (s.pool.log.head < 5 * s.config.blocks) bench.step();
 
-  std::vector<double> all, decoding;
-  while (all.size() < hl::test::kTimedSteps) {
+  std::vector<double> full;
+  while (full.size() < hl::test::kTimedSteps) {
     const double time = bench.step();
-    if (s.batch.sequences < s.config.seats) continue;
-    all.push_back(time);
-    if (s.batch.decodes == s.config.seats) decoding.push_back(time);
+    if (s.batch.sequences == s.config.seats) full.push_back(time);
   }
-  printf("%u running requests, microseconds per step\n", s.config.seats);
-  printf("%-12s %6s %8s %8s %8s\n", "steps", "count", "mean", "p50", "p99");
-  hl::test::report("all", all);
-  hl::test::report("decode only", decoding);
+  hl::test::report("full", full);
 
-  hl::test::Bench few(hl::test::kSpeculating);
+  hl::test::Bench few(config, hl::test::kSpeculating);
   while (few.state.pool.log.head < 5 * s.config.blocks) few.step();
   std::vector<double> drafting;
   for (uint32_t i = 0; i < hl::test::kTimedSteps; i++) drafting.push_back(few.step());
   const HlLoad& load = few.state.load;
   CHECK(load.accepted_tokens > 0 && load.accepted_tokens < load.draft_tokens);
-  printf("%u running requests, which speculate\n", hl::test::kSpeculating);
   hl::test::report("drafting", drafting);
 }

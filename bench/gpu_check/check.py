@@ -10,8 +10,10 @@ from typing import Any
 import msgspec
 
 from ...errors import HostlessError
+from ..figure import Figure
 from ..result_file import write_json
 from .catalogue import CARD, NEED_TORCH, is_named
+from .headlines import headlines
 from .probe import Probe
 from .runner import Result, run_probe
 from .summary import as_text
@@ -26,6 +28,7 @@ class Report(msgspec.Struct, kw_only=True):
     passed: bool = False
     card: dict[str, Any]
     targets: list[Target] = []
+    figures: list[Figure] = []
     probes: dict[str, Result]
 
 
@@ -47,6 +50,7 @@ def check(
     finally:
         figures = {name: result.figures for name, result in results.items()}
         report.seconds, report.targets = time.monotonic() - began, targets(figures)
+        report.figures = headlines(figures)
         report.passed = all(result.outcome == "passed" for result in results.values())
         say(as_text(results, report.targets))
         write_json(output, report)

@@ -3,10 +3,12 @@
 import re
 import shlex
 import subprocess
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
+from hostless.bench import scheduler_step
 from support.native_builds import VARIANTS, build
 from support.simulations import FIRST_KV_SEED, pulling_seed, situations
 
@@ -81,9 +83,8 @@ def test_the_directed_cases_pass(variant):
     assert result.stdout.split() == sorted(re.findall(r"^TEST\((\w+)\)", sources, re.M))
 
 
-def test_the_step_benchmark_runs():
-    program = build("plain", "scheduler-step")
-    result = run(*program)
-    if result.returncode != 0:
-        fail(program, result)
-    assert re.search(r"^all +20000( +\d+\.\d){3}$", result.stdout, re.M)
+def test_the_step_benchmark_runs(smol_model):
+    (program,) = build("plain", "scheduler-step")
+    results = scheduler_step.measure(Namespace(program=program, model=str(smol_model)))
+    assert results.details == {"steps": {"full": 20000, "drafting": 20000}}
+    assert all(figure.ours[0] > 0 for figure in results.figures)

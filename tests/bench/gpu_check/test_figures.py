@@ -2,6 +2,7 @@ import msgspec
 import pytest
 
 from hostless.bench.gpu_check.engines import Reading
+from hostless.bench.gpu_check.headlines import headlines
 from hostless.bench.gpu_check.runner import Result
 from hostless.bench.gpu_check.speed.serving import decode_figures
 from hostless.bench.gpu_check.speed.shapes import (
@@ -29,7 +30,12 @@ FIGURES = {
     "decode/llama-3-8b/host": decode(128, 70, 79),
     "decode/qwen3-0.6b/graph": decode(800, 20),
     "decode/qwen3-0.6b/host": {},
-    "matmuls/llama-3-8b": {"o_proj": [{"us": 100, "cublas_us": 95}, {"us": 400, "cublas_us": 320}]},
+    "matmuls/llama-3-8b": {
+        "o_proj": [
+            {"rows": 1024, "us": 100, "cublas_us": 95},
+            {"rows": 4096, "us": 400, "cublas_us": 320},
+        ]
+    },
 }
 
 
@@ -43,6 +49,19 @@ def test_targets_are_for_the_large_model_and_the_loops_that_leave_the_host_out()
         ("graph: loss with every core busy", 5, False),
         ("prefill o_proj, of cuBLAS", 80, False),
     ]
+
+
+def test_the_suites_figures_are_judged_alike():
+    batches = {"batch": {"streams": 64, "tokens_per_second": 9000}}
+    batches["prefill"] = {"tokens": 4096, "tokens_per_second": 37000}
+    more = {"decode/a/graph": batches, "start-up/a": {"cold_seconds": 8, "warm_seconds": 5}}
+    found = {each.name: each for each in headlines(FIGURES | more)}
+
+    *decodes, matmul = (each.met for each in targets(FIGURES))
+    assert [each.met for each in found.values() if each.met is not None] == [*decodes, True, matmul]
+    assert found["llama-3-8b, persistent: every core busy"].ratio == 2
+    assert found["a, graph: prefill of 4,096"].ours == [37000]
+    assert found["a: start with them"].ours == [5]
 
 
 def test_what_was_not_measured_is_not_judged():

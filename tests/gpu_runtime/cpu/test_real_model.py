@@ -4,27 +4,12 @@ import numpy as np
 import openai
 import pytest
 
+from hostless.bench.accuracy import CHATS, NEW_TOKENS, TOLERANCE
 from hostless.ringbuf.records import BLOCK_TOKENS
 from support import oracle
 from support.processes import Serve
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]
-
-NEW_TOKENS = 24
-TOLERANCE = 0.05
-LEDGER = " ".join(f"On day {day} the mill ground {day * 37 % 91} sacks." for day in range(1, 46))
-CHATS = {
-    "question": [("user", "What is the capital of France?")],
-    "system and turns": [
-        ("system", "You answer like a sailor."),
-        ("user", "Name a colour."),
-        ("assistant", "Blue, like the sea."),
-        ("user", "Why is the sea that colour?"),
-    ],
-    "code": [("user", "Write a Python function that reverses a string.\n\n\tUse  slices.")],
-    "beyond ASCII": [("user", "Translate «naïve café» and 東京 into English 🙂")],
-    "long": [("user", f"{LEDGER}\nDescribe this record in your own words.")],
-}
 
 
 @pytest.fixture(scope="module")
