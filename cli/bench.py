@@ -27,6 +27,7 @@ TRACE_DEFAULTS: dict[str, Any] = {"trace_speed": 1.0, "trace_shrink": 1}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "`hostless bench suite` reruns the project's own benchmarks."
     add = parser.add_argument
     add("url", metavar="URL", help="the server, such as http://127.0.0.1:8000")
     add("--model", metavar="NAME", help="the model to ask for (default: the server's first)")

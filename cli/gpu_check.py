@@ -46,10 +46,5 @@ def run(args: argparse.Namespace) -> int:
         probes += speed_probes(WORKLOADS)
     if args.only is not None:
         probes = select(probes, [name.strip() for name in args.only.split(",")])
-    signals.handle(_interrupt)
+    signals.interrupt_once()
     return 0 if check(probes, args.probe_timeout, output, announce) else 1
-
-
-def _interrupt() -> None:
-    signals.handle(lambda: None)  # so that a second signal does not cost the report
-    raise KeyboardInterrupt

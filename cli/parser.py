@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from ..errors import HostlessError
 from . import (
     bench,
+    bench_suite,
     chat,
     doctor,
     down,
@@ -45,7 +46,7 @@ COMMANDS = {
     "tune": tune,
     "testbed": testbed,
 }
-UNLISTED = {"node": node}
+UNLISTED = {"node": node, "bench suite": bench_suite}
 
 
 class Parser(argparse.ArgumentParser):
@@ -77,6 +78,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         command.set_defaults(run=module.run)
         module.add_arguments(command)
 
+    if (two_words := " ".join(words[:2])) in UNLISTED:
+        words = [two_words, *words[2:]]
     flags_end = words.index("--") if "--" in words else len(words)
     args, unknown = parser.parse_known_args(
         [*map(_with_dashes, words[:flags_end]), *words[flags_end:]]

@@ -33,6 +33,16 @@ def exit_at_once() -> None:
     handle(lambda: os._exit(0))
 
 
+def interrupt_once() -> None:
+    """The first signal raises KeyboardInterrupt. Later ones do nothing, and so cost no report."""
+
+    def interrupt() -> None:
+        handle(lambda: None)
+        raise KeyboardInterrupt
+
+    handle(interrupt)
+
+
 def as_pipe() -> int:
     """A descriptor that gets a byte for each signal, whatever the main thread is doing."""
     pipe, notify = os.pipe()
