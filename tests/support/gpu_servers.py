@@ -24,10 +24,14 @@ FLAGS += ["--max-model-len", CONTEXT, "--kv-cache-tokens", CONTEXT]
 ALTERNATIVES = 5
 # The largest error of a logprob, and the mean, which shows a small and steady fault.
 TOLERANCES = {"f16": (0.06, 0.005), "bf16": (0.5, 0.04)}
+# With these, a router's scores are 0.003 or more from a tie in the test of each architecture.
+# Nearer to one, rounding to 16 bits may choose another expert than float32 does.
+SEEDS = {"mixtral": 16, "qwen3_moe": 14, "granitemoe": 41}
 
 
 def write_gpu_model(folder, architecture="llama", dtype="f16"):
-    return write_tiny_model(folder, architecture, dtype=dtype, head_dim=16)
+    seed = SEEDS.get(architecture, 0)
+    return write_tiny_model(folder, architecture, dtype=dtype, seed=seed, head_dim=16)
 
 
 def after_python(setup):
