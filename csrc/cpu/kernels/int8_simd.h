@@ -10,6 +10,13 @@
 #include <emmintrin.h>
 #endif
 
+// Over a group's cache lines. Unrolling gains 5% on AVX2, and on NEON makes GCC spill.
+#if defined(HL_AVX2)
+#define HL_UNROLL_LINES HL_UNROLL
+#else
+#define HL_UNROLL_LINES _Pragma("GCC unroll 1")
+#endif
+
 namespace hl::cpu::HL_BUILD {
 
 typedef int16_t Pairs __attribute__((vector_size(kLanes * 4)));
