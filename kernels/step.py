@@ -13,7 +13,7 @@ Formats in device memory:
   What no token has written holds anything.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from ..ringbuf.records import BLOCK_TOKENS
@@ -42,6 +42,10 @@ class Chip:
     capability: int  # 90 for an H100
     multiprocessors: int  # that a step may fill
     shared_bytes: int  # the most that a block may ask for
+
+    def beside_the_scheduler(self) -> "Chip":
+        """Under the persistent loop, the scheduler stays on one multiprocessor."""
+        return replace(self, multiprocessors=max(1, self.multiprocessors - 1))
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ with Rig(gpu, Batch([Run(count=5)])) as rig:
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Self
 
 import torch
 
-from ...gpu_runtime.cuda.driver import CudaError, Gpu, call
+from ...gpu_runtime.cuda.driver import Gpu, call, release
 from ...gpu_runtime.cuda.functions import Functions
 from ...gpu_runtime.cuda.matrix_rows import matrix_bytes, matrix_element, stored_rows
 from ...gpu_runtime.cuda.tuning.timing import seconds
@@ -109,8 +108,7 @@ class Rig:
 
     def __exit__(self, *_: object) -> None:
         while self._addresses:
-            with suppress(CudaError):  # after a fault every call fails
-                call("cuMemFree", self._addresses.pop())
+            release("cuMemFree", self._addresses.pop())
 
     def run(self, launches: Sequence[Launch]) -> None:
         self.functions.prepare(launches)

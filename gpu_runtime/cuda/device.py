@@ -68,9 +68,8 @@ class CudaDevice:
         self._port = fabrics.rdma_port if fabrics else None
         self._stack = ExitStack()
         self._weights = WeightLayout(model.program, model.weights)
-        chip, dtype = gpu.chip, self._weights.dtype
-        if loop == "persistent":  # the scheduler stays on one multiprocessor
-            chip = replace(chip, multiprocessors=max(1, chip.multiprocessors - 1))
+        chip = gpu.chip.beside_the_scheduler() if loop == "persistent" else gpu.chip
+        dtype = self._weights.dtype
         self._steps = Steps(model, self._weights, chip)
         elements = block_elements(model.program.layers, model.program.heads)
         self.block_bytes = elements * dtype.itemsize

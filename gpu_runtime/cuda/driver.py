@@ -43,6 +43,12 @@ def call(function: str, *arguments: Any) -> Any:
     return tuple(values) if len(values) > 1 else next(iter(values), None)
 
 
+def release(function: str, handle: Any) -> None:
+    """It never fails. After a fault every call would, and the first error says most."""
+    with suppress(CudaError):
+        call(function, handle)
+
+
 class Gpu:
     """The first visible GPU, its primary context and one stream. It owns all that it hands out."""
 
@@ -140,9 +146,7 @@ class Gpu:
     def close(self) -> None:
         """Only once nothing runs. It may be called again."""
         while self._undo:
-            # After a fault every call fails, until the last one resets the context.
-            with suppress(CudaError):
-                call(*self._undo.pop())
+            release(*self._undo.pop())
 
     def _describe(self) -> Chip:
         name = call("cuDeviceGetName", LONGEST_NAME, self.device).partition(b"\0")[0]

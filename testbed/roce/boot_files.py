@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import HostlessError
-from ...nic.user_folders import cache_home
+from ..cache import cache_folder, unwritable
 from .packages import UnavailableError, find, run_tool, static_busybox
 
 log = logging.getLogger(__name__)
@@ -37,17 +37,6 @@ class BootFiles:
     @property
     def initramfs(self) -> Path:
         return self.folder / "initramfs"
-
-
-def cache_folder() -> Path:
-    return cache_home().resolve()
-
-
-def unwritable(error: OSError) -> HostlessError:
-    return HostlessError(
-        f"Cannot write to {cache_folder()} ({error.strerror}); "
-        "set XDG_CACHE_HOME to another folder."
-    )
 
 
 def boot_files() -> BootFiles:

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 
 from ...errors import HostlessError
-from .boot_files import cache_folder, unwritable
+from ..cache import cache_folder, unwritable
 
 # Bytes of the lock file. `down` takes only the second, so that nobody takes it for a keeper.
 KEEPER, FOLDER = 0, 1

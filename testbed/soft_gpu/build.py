@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 from ...errors import HostlessError
-from ..roce.boot_files import cache_folder, unwritable
+from ..cache import cache_folder, unwritable
 
 SOURCES = Path(__file__).parent
 LIBRARY, PROGRAM = "libcuda.so.1", "hostless-soft-gpu"

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +32,7 @@ class Choice(NamedTuple):
 
 
 def search(gpu: Gpu, jobs: Sequence[Job], most_candidates: int) -> Iterator[Choice]:
-    # As under the persistent loop, whose scheduler stays on one multiprocessor.
-    chip = replace(gpu.chip, multiprocessors=max(1, gpu.chip.multiprocessors - 1))
-    functions = Functions(gpu)
+    chip, functions = gpu.chip.beside_the_scheduler(), Functions(gpu)
     for job, tiles in _compiled_candidates(jobs, chip, most_candidates).items():
         with Trial(job, gpu, functions, chip) as trial:
             yield fastest(trial, tiles)

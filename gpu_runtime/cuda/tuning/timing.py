@@ -1,12 +1,12 @@
 """Times launches as a step runs them: in a graph, so that the host's speed does not count."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from statistics import median
 from typing import Any
 
 from ....kernels.launches import Launch
-from ..driver import CudaError, Gpu, call
+from ..driver import Gpu, call, release
 from ..functions import Functions
 
 
@@ -16,7 +16,7 @@ def seconds(gpu: Gpu, functions: Functions, launches: Sequence[Launch], repeats:
     with ExitStack() as stack:
 
         def owned(handle: Any, destroy: str) -> Any:
-            stack.callback(_release, destroy, handle)
+            stack.callback(release, destroy, handle)
             return handle
 
         graph = owned(call("cuGraphCreate", 0), "cuGraphDestroy")
@@ -32,8 +32,3 @@ def seconds(gpu: Gpu, functions: Functions, launches: Sequence[Launch], repeats:
         gpu.synchronize()
         spans = [float(call("cuEventElapsedTime", *marks[i : i + 2])) for i in range(repeats)]
     return median(spans) / 1000
-
-
-def _release(function: str, handle: Any) -> None:
-    with suppress(CudaError):  # after a fault every call fails, and the first error says most
-        call(function, handle)

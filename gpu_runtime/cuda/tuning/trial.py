@@ -1,6 +1,5 @@
 """One matmul of a model on random numbers, to be checked and timed with any tile."""
 
-from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from ....kernels.step import Chip, row_stride
 from ...models.weight_reader import Chunk
 from ...models.weights import Dtype, from_float32, to_float32
 from ...rounding import round_up
-from ..driver import CudaError, Gpu, call
+from ..driver import Gpu, call, release
 from ..functions import Functions
 from ..matrix_rows import matrix_bytes, matrix_element, stored_rows
 from .timing import seconds
@@ -90,8 +89,7 @@ class Trial(MadeUpMemory):
 
     def __exit__(self, *_: object) -> None:
         while self._at:
-            with suppress(CudaError):  # after a fault every call fails
-                call("cuMemFree", self._at.popitem()[1])
+            release("cuMemFree", self._at.popitem()[1])
 
     def set_rows(self, first: int, second: int) -> None:
         """Launches take these two counts in turn, since a bucket serves steps of many sizes."""
