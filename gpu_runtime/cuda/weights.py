@@ -1,6 +1,8 @@
 """Lays the weights out end to end, in the formats of `kernels/step.py`, and streams them there."""
 
 import logging
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 
 from ...kernels.launches import Pointer
 from ...kernels.operations import Constants, Matrix, StepProgram
+from ..machine import usable_cores
 from ..models.weight_reader import Chunk, Weight, WeightReader, program_weights
 from ..models.weights import Dtype, Weights, to_float32
 from ..rounding import round_up
@@ -18,6 +21,7 @@ from .uploader import Uploader
 log = logging.getLogger(__name__)
 
 ALIGNMENT = 256
+MOST_QUANTISERS = 8  # threads; they share each chunk
 ELEMENTS = {Dtype.BF16: "bf16", Dtype.F16: "fp16", Dtype.F32: "fp32"}
 
 
@@ -52,18 +56,30 @@ class WeightLayout:
         with (
             closing(WeightReader(list(self._offsets), self._weights)) as reader,
             closing(Uploader(gpu, base, self.size)) as uploader,
+            ThreadPoolExecutor(min(usable_cores(), MOST_QUANTISERS)) as pool,
         ):
             for weight in self._offsets:
                 for chunk in reader.chunks(weight):
-                    uploader.write(self._in_format(weight, chunk))
+                    for data in self._in_format(weight, chunk, pool):
+                        uploader.write(data)
                 uploader.write(np.zeros(-uploader.written % ALIGNMENT, np.uint8))
             uploader.finish()
             return reader.digest()
 
-    def _in_format(self, weight: Weight, chunk: Chunk) -> NDArray[np.uint8]:
-        if isinstance(weight, Matrix):
-            return stored_rows(weight, chunk, self.dtype)
-        return to_float32(chunk.rows, chunk.dtype).view(np.uint8)
+    def _in_format(
+        self, weight: Weight, chunk: Chunk, pool: ThreadPoolExecutor
+    ) -> Iterable[NDArray[np.uint8]]:
+        if not isinstance(weight, Matrix):
+            return [to_float32(chunk.rows, chunk.dtype).view(np.uint8)]
+        if not weight.quantised:
+            return [stored_rows(weight, chunk, self.dtype)]
+        return pool.map(lambda piece: stored_rows(weight, piece, self.dtype), _pieces(chunk))
+
+
+def _pieces(chunk: Chunk) -> Iterator[Chunk]:
+    rows = -(-len(chunk.rows) // MOST_QUANTISERS)
+    for first in range(0, len(chunk.rows), rows):
+        yield chunk._replace(first=chunk.first + first, rows=chunk.rows[first : first + rows])
 
 
 def _bytes_of(weight: Weight) -> int:

@@ -4,6 +4,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from hostless.errors import HostlessError
 from hostless.gpu_runtime.cpu.build import choose_build
 from hostless.gpu_runtime.cpu.device import CpuDevice
 from hostless.gpu_runtime.cuda import uploader
@@ -107,3 +108,13 @@ def test_int8_rows_arrive_with_their_scales_and_routers_stay_as_they_are(
             tail = to_float32(stored[:, width:].view(np.uint16), Dtype.BF16)
             padding = (0, 0), (0, tail.shape[1] - scales.shape[1])
             np.testing.assert_array_equal(tail, np.pad(scales[..., 0], padding))
+
+
+def test_a_weight_that_int8_cannot_hold_is_named(gpu, tmp_path):
+    name = "model.layers.1.mlp.up_proj.weight"
+    with edited_tensors(write_tiny_model(tmp_path, dtype="f16")) as tensors:
+        tensors[name][77, 5] = np.inf
+    model = load_model(str(tmp_path), quantization="int8")
+    layout = WeightLayout(model.program, model.weights)
+    with pytest.raises(HostlessError, match=f"Row 77 of .{name}. holds a NaN or an infinity"):
+        layout.upload(gpu, gpu.allocate(layout.size))
