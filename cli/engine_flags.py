@@ -10,6 +10,7 @@ from ..gpu_runtime.options import (
     LOAD_FORMATS,
     LOOPS,
     QUANTIZATIONS,
+    SCHEDULING_POLICIES,
     EngineOptions,
 )
 from .arguments import count, seconds, share
@@ -91,6 +92,13 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         default=True,
         help="reuse the KV of prompts that start alike (default: on)",
+    )
+    add(
+        "--scheduling-policy",
+        choices=SCHEDULING_POLICIES,
+        default=EngineOptions.scheduling_policy,
+        help="priority shares the engine between API keys, and orders each key's requests by their "
+        "priority and prompt length; fcfs is first come, first served (default: %(default)s)",
     )
     add(
         "--speculate",

@@ -44,6 +44,8 @@ def build_request(
         score_prompt=score_prompt,
         masked=masked,
         tenant=cache_namespace(tenant, fields.cache_salt),
+        account=tenant,
+        priority=fields.priority,
     )
 
 

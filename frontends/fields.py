@@ -58,6 +58,7 @@ class CommonFields(SamplingFields, kw_only=True):
     stream: bool = False
     stream_options: StreamOptions = msgspec.field(default_factory=StreamOptions)
     cache_salt: Annotated[str, Meta(max_length=MAX_SALT_CHARACTERS)] = ""
+    priority: Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] = 0
     skip_special_tokens: bool = True
     include_stop_str_in_output: bool = False
     return_token_ids: bool = False

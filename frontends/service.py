@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..nic.engine_info import Limits
 from .access.admission import Admission
-from .api_error import shutting_down
+from .api_error import bad_field, shutting_down
 from .fleet.fleet import Fleet
 from .grammar import Grammars
 from .jobs import Job, JobBuilder
@@ -101,6 +101,13 @@ class Service:
     ) -> Job:
         arrived, limits = time.monotonic(), self.fleet.limits()
         job = await self.read(body, lambda fields: build(fields, limits, tenant))
+        if job.prompts[0].request.priority and not self.fleet.takes_priorities:
+            raise bad_field(
+                "priority",
+                "is not supported by an engine with --scheduling-policy fcfs, or of an earlier "
+                "release: leave it out or set it to 0.",
+                code="unsupported_parameter",
+            )
         grammar = None
         if job.constraint:
             grammar = await self._grammars.compile(job.constraint, job.prompts[0].request.tenant)

@@ -24,7 +24,6 @@ _IN_BOTH: NeutralValues = {
     "watermarking": (False,),
     "prompt_logprobs": (),
     "logprob_token_ids": (),
-    "priority": (0,),
     "kv_transfer_params": ({},),
     "vllm_xargs": ({},),
 }

@@ -195,6 +195,7 @@ def _describe(
         .encode(errors="replace")
         .decode(),
         fingerprint=fingerprint,
+        scheduling_policy=options.scheduling_policy,
         limits=Limits(
             vocab_size=model.vocab_size,
             max_model_len=capacity.max_length,

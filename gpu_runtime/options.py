@@ -11,6 +11,7 @@ DEFAULT_BATCHED_TOKENS = 512  # of the CPU device
 DEFAULT_GPU_MEMORY_UTILIZATION = 0.92
 LOAD_FORMATS = ("auto", "safetensors", "dummy")
 QUANTIZATIONS = ("none", "int8")
+SCHEDULING_POLICIES = ("priority", "fcfs")
 LOOPS = ("persistent", "graph", "host")
 ROLES = ("both", "prefill", "decode")
 
@@ -32,6 +33,7 @@ class EngineOptions:
     kv_cache_tokens: int | None = None
     enable_prefix_caching: bool = True
     speculate: str = "auto"
+    scheduling_policy: str = SCHEDULING_POLICIES[0]
     max_frontends: int = DEFAULT_FRONTENDS
     frontend_timeout: float = 10.0
     role: Literal["both", "prefill", "decode"] | None = None  # None: it has no peers

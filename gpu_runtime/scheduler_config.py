@@ -13,6 +13,7 @@ from .token_work import attention_parity, sparsity
 
 UNREADABLE_SECONDS = 2.0
 MASK_PATIENCE_SECONDS = 2.0
+PRIORITY_PATIENCE_SECONDS = 5.0
 
 
 class Pace(NamedTuple):
@@ -45,6 +46,7 @@ def config_for_parity(
     options: EngineOptions, capacity: Capacity, parity: int, vocab_size: int, pace: Pace
 ) -> Any:
     """Of a scheduler that does not speculate."""
+    patience = PRIORITY_PATIENCE_SECONDS if options.scheduling_policy == "priority" else 0
     return ffi.new(
         "HlSchedulerConfig *",
         {
@@ -65,6 +67,7 @@ def config_for_parity(
             "mask_patience_ns": _nanoseconds(MASK_PATIENCE_SECONDS),
             "pull_timeout_ns": _nanoseconds(options.pull_timeout),
             "most_reserved_blocks": capacity.most_reserved_blocks,
+            "priority_patience_ns": _nanoseconds(patience),
         },
     )
 

@@ -32,3 +32,4 @@ class EngineInfo(msgspec.Struct, frozen=True, kw_only=True):
     text: TextAssets
     device: str = ""  # for people: what it is, and where its rings lie
     kv: KvOffer | None = None  # None from a release without the KV fabric
+    scheduling_policy: str | None = None  # None from a release without priorities

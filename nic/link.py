@@ -188,6 +188,7 @@ class EngineLink:
         self._session = Session(
             dialled.connection,
             namer,
+            dialled.engine.scheduling_policy,
             self._device_timeout,
             self._on_lost,
             self._on_trouble,

@@ -30,6 +30,7 @@ class Session:
         self,
         connection: Connection,
         namer: BlockNamer,
+        policy: str | None,
         device_timeout: float,
         on_lost: Callable[[str], None],
         on_trouble: Callable[[], None] = lambda: None,
@@ -40,7 +41,7 @@ class Session:
         """
         self._connection = connection
         self._channel = connection.channel
-        self._dispatcher = Dispatcher(connection.channel, namer, on_state)
+        self._dispatcher = Dispatcher(connection.channel, namer, policy, on_state)
         self._device_timeout = device_timeout
         self._on_lost = on_lost
         self._on_trouble = on_trouble

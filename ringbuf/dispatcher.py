@@ -1,6 +1,7 @@
 """Keeps one channel's requests: sends what the credits cover and hands each event to its owner."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from .backlog import Backlog
 from .channel import Channel, ChannelError
+from .credit import Credit
 from .encoding import FAILURES, BlockNamer, EncodedRequest, Handle, cancel_record
 from .flight import Flight, Listener, tell_final
 from .progress import Progress
@@ -21,15 +23,25 @@ class Dispatcher:
     """Listeners are called only from `deliver` and `fail_all`, and may submit and cancel."""
 
     def __init__(
-        self, channel: Channel, namer: BlockNamer, on_backlog: Callable[[], None] = lambda: None
+        self,
+        channel: Channel,
+        namer: BlockNamer,
+        policy: str | None,
+        on_backlog: Callable[[], None] = lambda: None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`on_backlog` is called as soon as `backlog` may have changed. It may only look."""
+        """`policy` is the engine's, or None if it is of a release without any. `on_backlog` is
+        called as soon as `backlog` may have changed. It may only look.
+        """
         self._channel = channel
         self._namer = namer
-        self._backlog = Backlog(on_backlog)
+        self._policy = policy
+        self._clock = clock
+        self._backlog = Backlog(on_backlog, fair=policy == "priority")
         self._on_device: dict[int, Flight] = {}
         self._free_indexes = list(reversed(range(channel.shape.request_credits)))
-        self._free_pages = channel.shape.page_credits
+        self._handles = Credit(channel.shape.request_credits)
+        self._pages = Credit(channel.shape.page_credits)
         self._free_mask_slots = list(range(channel.shape.mask_slots, 0, -1))
         self._generation = 0
         self._sending: Flight | None = None
@@ -44,11 +56,8 @@ class Dispatcher:
         return not (self._backlog or self._on_device)
 
     def use(self) -> RingUse:
-        shape = self._channel.shape
-        pages = shape.page_credits - self._free_pages
-        return RingUse(
-            len(self._on_device), shape.request_credits, pages, shape.page_credits, self.backlog
-        )
+        handles, pages = self._handles.total, self._pages.total
+        return RingUse(len(self._on_device), handles, pages - self._pages.free, pages, self.backlog)
 
     def submit(
         self,
@@ -59,6 +68,8 @@ class Dispatcher:
     ) -> Flight:
         """The next `send` takes it. It goes on from `progress`, which is kept up to date."""
         flight = Flight(request, listener, progress or Progress())
+        if flight.progress.submitted_at is None:
+            flight.progress.submitted_at = self._clock()
         self._encode(flight, names)
         self._backlog.append(flight)
         return flight
@@ -93,7 +104,7 @@ class Dispatcher:
             if flight is None or flight.handle != (index, generation):
                 raise ChannelError("the device sent an event for an unknown request")
             if flight.pages:
-                self._free_pages += flight.pages
+                self._pages.give_back(flight.account, flight.priority, flight.pages)
                 flight.pages = 0
             if isinstance(event, Token):
                 self._on_token(flight, event)
@@ -111,30 +122,48 @@ class Dispatcher:
             tell_final(listener, Final(End.LINK_LOST, detail=detail))
 
     def _encode(self, flight: Flight, names: bytes | None = None) -> None:
-        so_far = flight.progress
+        so_far, short = flight.progress, self._policy is None
         flight.encoded = EncodedRequest(
-            flight.request, self._namer, so_far.generated, so_far.scored, names
+            flight.request, self._namer, so_far.generated, so_far.scored, names, short=short
         )
 
+    def _pages_for(self, flight: Flight) -> int:
+        """The device refuses what can never fit before it takes any pages for it."""
+        assert flight.encoded is not None
+        return flight.encoded.pages * (flight.encoded.pages <= self._pages.total)
+
+    def _whose_turn(self) -> Flight | None:
+        """That of the account that has the fewest requests on the device."""
+        firsts = self._backlog.firsts(has_mask_slot=bool(self._free_mask_slots))
+        if self._policy != "priority":
+            return next(firsts, None)
+        entitled = (
+            flight
+            for flight in firsts
+            if self._handles.within_share(flight.account, flight.priority, 1)
+            and self._pages.within_share(flight.account, flight.priority, self._pages_for(flight))
+        )
+        return min(entitled, key=lambda flight: self._handles.held_by(flight.account), default=None)
+
     def _start_next(self) -> bool:
-        """Stages the oldest waiting request's first record, if the credits and the ring allow."""
-        flight = self._backlog.first(has_mask_slot=bool(self._free_mask_slots))
-        if flight is None or not self._free_indexes:
+        """Stages the next waiting request's first record, if the credits and the ring allow."""
+        flight = self._whose_turn() if self._backlog and self._free_indexes else None
+        if flight is None or (pages := self._pages_for(flight)) > self._pages.free:
             return False
         assert flight.encoded is not None
-        # The device refuses what can never fit before it takes any pages for it.
-        pages = flight.encoded.pages * (flight.encoded.pages <= self._channel.shape.page_credits)
-        if pages > self._free_pages:
-            return False
+        assert flight.progress.submitted_at is not None
         handle = Handle(self._free_indexes[-1], self._generation)
         mask_slot = self._free_mask_slots[-1] if flight.request.masked else 0
-        records = flight.encoded.records(handle, mask_slot)
+        records = flight.encoded.records(
+            handle, mask_slot, self._clock() - flight.progress.submitted_at
+        )
         if not self._channel.stage(next(records)):
             return False
-        self._backlog.discard(flight)
+        self._backlog.discard(flight, sent=True)
         self._on_device[self._free_indexes.pop()] = self._sending = flight
         self._generation = (self._generation + 1) % 2**32
-        self._free_pages -= pages
+        self._handles.take(flight.account, flight.priority, 1)
+        self._pages.take(flight.account, flight.priority, pages)
         self._unsent.extend(records)
         flight.handle, flight.pages, flight.encoded = handle, pages, None
         if mask_slot:
@@ -165,6 +194,7 @@ class Dispatcher:
     def _on_final(self, flight: Flight, index: int, final: Final) -> None:
         del self._on_device[index]
         self._free_indexes.append(index)
+        self._handles.give_back(flight.account, flight.priority, 1)
         if flight.mask_slot:
             self._free_mask_slots.append(flight.mask_slot)
         flight.handle, flight.mask_slot = None, 0
@@ -175,7 +205,7 @@ class Dispatcher:
             if source := flight.request.source:  # it has long stopped computing them
                 flight.request = replace(flight.request, source=replace(source, follows=False))
             self._encode(flight)
-            self._backlog.put_first(flight)
+            self._backlog.put_back(flight)
             return
         if flight.progress.cached_tokens is not None:
             final = replace(final, cached_tokens=flight.progress.cached_tokens)

@@ -1,5 +1,6 @@
 """Turns requests into command records, and event records into values."""
 
+import zlib
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -18,6 +19,8 @@ TOKEN_POINTER = ffi.typeof("HlToken *")
 TOKEN_KIND: int = lib.HL_RECORD_TOKEN
 PAYLOAD_KIND: int = lib.HL_RECORD_PAYLOAD
 REQUEST_HEADER = (lib.HL_RECORD_REQUEST, ffi.sizeof("HlRequest"))
+SHORT_REQUEST_BYTES: int = lib.HL_SHORT_REQUEST_BYTES
+LONGEST_WAIT_MS = 2**32 - 1
 CANCEL_HEADER = (lib.HL_RECORD_CANCEL, ffi.sizeof("HlCancel"))
 
 FAILURES = {
@@ -44,7 +47,8 @@ class BlockNamer(Protocol):
 class EncodedRequest:
     """A request, from where it has got to: with what it has `generated` or `scored` so far.
 
-    A caller that has the `names` of those tokens' blocks spares it the hashing.
+    A caller that has the `names` of those tokens' blocks spares it the hashing. It is `short` for
+    an engine that knows no priorities and accounts.
     """
 
     def __init__(
@@ -54,6 +58,8 @@ class EncodedRequest:
         generated: Sequence[int] = (),
         scored: int = 0,
         names: bytes | None = None,
+        *,
+        short: bool = False,
     ) -> None:
         prompt = request.prompt
         tokens = given_tokens(request, generated)
@@ -76,14 +82,21 @@ class EncodedRequest:
         record.max_tokens = request.max_tokens
         record.stop_id_count = len(stop_ids)
         record.bias_count = len(biases)
+        if short:
+            record.header.bytes = SHORT_REQUEST_BYTES
+        else:
+            record.priority = request.priority
+            record.account = zlib.crc32(request.account.encode())
         if request.score_prompt and scored + 1 < len(prompt):
             record.score_from = scored + 1
         if source := request.source:
             record.kv_source = (source.node, source.blocks + source.follows * lib.HL_KV_FOLLOWS)
 
-    def records(self, handle: Handle, mask_slot: int = 0) -> Iterator[bytes]:
-        self._record.handle, self._record.mask_slot = handle, mask_slot
-        yield ffi.buffer(self._record)[:]
+    def records(self, handle: Handle, mask_slot: int = 0, waited: float = 0) -> Iterator[bytes]:
+        record = self._record
+        record.handle, record.mask_slot = handle, mask_slot
+        record.waited_ms = min(int(waited * 1000), LONGEST_WAIT_MS)
+        yield ffi.buffer(record, record.header.bytes)[:]
         for start in range(0, len(self._payload), PAYLOAD_PART_BYTES):
             part = self._payload[start : start + PAYLOAD_PART_BYTES]
             padded = part + bytes(-len(part) % 8)

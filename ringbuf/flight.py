@@ -19,7 +19,19 @@ class Listener(Protocol):
 class Flight:
     """One request, from when it is submitted until its final event."""
 
-    __slots__ = ("encoded", "handle", "listener", "mask_slot", "pages", "progress", "request")
+    __slots__ = (
+        "account",
+        "due",
+        "encoded",
+        "handle",
+        "listener",
+        "mask_slot",
+        "number",
+        "pages",
+        "priority",
+        "progress",
+        "request",
+    )
 
     def __init__(self, request: Request, listener: Listener, progress: Progress) -> None:
         self.request = request
@@ -29,6 +41,9 @@ class Flight:
         self.handle: Handle | None = None  # while the device has it
         self.mask_slot = 0  # counted from 1, while the device has it
         self.pages = 0  # of credit, until the first event shows that the device has freed them
+        # Its place in the backlog, which sets these.
+        self.account = ""
+        self.priority = self.due = self.number = 0
 
 
 def tell_final(listener: Listener | None, final: Final) -> None:

@@ -13,6 +13,7 @@ class Progress(msgspec.Struct, gc=False):
     scored: int = 0  # tokens of the prompt
     cached_tokens: int | None = None  # as first reported: a resend hits its own blocks
     mask: Mask | None = None  # the last that was written
+    submitted_at: float | None = None  # first, by the clock of its dispatchers
 
     @property
     def events(self) -> int:

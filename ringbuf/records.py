@@ -49,6 +49,9 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     score_prompt: bool = False
     # Requests share cached blocks only within a tenant.
     tenant: str = ""
+    # Requests of one account share one part of the service, and `priority` orders them.
+    account: str = ""
+    priority: int = 0  # 32 bits; lower is earlier
     source: KvSource | None = None
     # Each token waits for the mask of its position, which is written through the ticket.
     masked: bool = False

@@ -31,8 +31,9 @@ class Frontend:
         self._next_look = 0.0
         for number, engine in enumerate(layout.engines):
             shape = engine.capacity.slot(layout.profile.vocab_size)
-            self.dispatchers.append(Dispatcher(WorldChannel(world, number, shape), NAMER))
             options, capacity = engine.options, engine.capacity
+            channel, policy = WorldChannel(world, number, shape), options.scheduling_policy
+            self.dispatchers.append(Dispatcher(channel, NAMER, policy, clock=lambda: world.now))
             pulls = capacity.most_reserved_blocks > 0
             self._join(options.role or "both", capacity.blocks, options.shares_blocks, pulls)
         for blocks in layout.pool_blocks:

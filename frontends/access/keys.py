@@ -24,7 +24,9 @@ class ApiKeys:
         self._holders: dict[bytes, tuple[bytes, Holder]] = {}
         for number, key in enumerate(keys, 1):
             digest = self._digest(key)
-            self._holders.setdefault(digest[:_INDEX_BYTES], (digest, Holder(_tenant(key), number)))
+            self._holders.setdefault(
+                digest[:_INDEX_BYTES], (digest, Holder(tenant_of(key), number))
+            )
 
     def holder(self, authorization: str) -> Holder:
         """Raises a 401 unless that header bears one of the keys."""
@@ -43,7 +45,7 @@ class ApiKeys:
         return hasher.digest()
 
 
-def _tenant(key: str) -> str:
+def tenant_of(key: str) -> str:
     """Tagged and of one length, so that no `cache_salt`, alone or after it, can give another's."""
     return "key:" + hashlib.sha256(b"hostless tenant " + _as_sent(key)).hexdigest()[:32]
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import deque
 
 from ...errors import HostlessError
 from ..api_error import ApiError
@@ -32,11 +31,13 @@ class Batch:
     async def results(self) -> list[Result]:
         """The first failure cancels the rest."""
         indices = range(len(self._bodies.inputs))
-        jobs = deque([await self._check(index) for index in indices])
+        jobs = {index: await self._check(index) for index in indices}
+        # Priorities order only what is inside the window.
+        urgent_first = sorted(indices, key=lambda index: jobs[index].prompts[0].request.priority)
         try:
             async with asyncio.TaskGroup() as running:
-                for index in indices:
-                    await self._start(running, index, jobs.popleft())
+                for index in urgent_first:
+                    await self._start(running, index, jobs.pop(index))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return [self._results[index] for index in indices]

@@ -40,7 +40,7 @@ def completion_bodies(prompts: object, params: object, fields: Mapping[str, Any]
         inputs = _listed(prompts, "`prompts` must be a text, a list of token ids or a list of them")
         if inputs and all(isinstance(_plain(item), Integral) for item in inputs):
             inputs = [inputs]
-    return _bodies(False, inputs, params, fields)
+    return _with_own_priorities(_bodies(False, inputs, params, fields))
 
 
 def chat_bodies(messages: object, params: object, fields: Mapping[str, Any]) -> Bodies:
@@ -52,7 +52,7 @@ def chat_bodies(messages: object, params: object, fields: Mapping[str, Any]) -> 
         raise HostlessError(f"{rule}; it holds a text.")
     if inputs and isinstance(inputs[0], Mapping):
         inputs = [inputs]
-    return _bodies(True, inputs, params, fields)
+    return _with_own_priorities(_bodies(True, inputs, params, fields))
 
 
 def _bodies(chat: bool, inputs: list[Any], params: object, fields: Mapping[str, Any]) -> Bodies:
@@ -71,6 +71,22 @@ def _bodies(chat: bool, inputs: list[Any], params: object, fields: Mapping[str, 
         except HostlessError as error:
             raise HostlessError(f"sampling_params[{index}]: {error}") from None
     return Bodies(chat, inputs, fields, own)
+
+
+def _with_own_priorities(bodies: Bodies) -> Bodies:
+    """As in vLLM, `priority` may be a list, with one for each input."""
+    shared, count = dict(bodies.shared), len(bodies.inputs)
+    priorities = _plain(shared.pop("priority", None))
+    if not isinstance(priorities, list | tuple):
+        return bodies
+    if len(priorities) != count:
+        raise HostlessError(
+            f"`priority` has {len(priorities)} items and the batch has {count}; "
+            "give one number for all, or one for each."
+        )
+    pairs = zip(bodies.own or [{}] * count, priorities, strict=True)
+    own = [{**fields, "priority": priority} for fields, priority in pairs]
+    return Bodies(bodies.chat, bodies.inputs, shared, own)
 
 
 def _checked(params: object, keywords: Mapping[str, Any], chat: bool) -> Mapping[str, Any]:

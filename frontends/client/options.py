@@ -25,6 +25,7 @@ class EngineKeywords(TypedDict, total=False):
     max_num_batched_tokens: int | str | None
     kv_cache_tokens: int | str | None
     enable_prefix_caching: bool | None
+    scheduling_policy: str | None
     speculate: str | None
     load_format: str | None
     quantization: str | None

@@ -107,6 +107,12 @@ class Fleet:
         """In the order that they were named. One that answers at two addresses is there once."""
         return [member.address for member in self._roster.members]
 
+    @property
+    def takes_priorities(self) -> bool:
+        """Whether any engine does. The others serve such a request as they do any."""
+        joined = (member for member in self._roster.members if member.joined)
+        return any(member.link.engine.scheduling_policy == "priority" for member in joined)
+
     def limits(self) -> Limits:
         """They change when an engine joins, or comes back with others."""
         return self._roster.limits()

@@ -24,6 +24,8 @@ class PrefillLeg:
             max_tokens=0,
             sampling=Sampling(seed=0),
             tenant=request.tenant,
+            account=request.account,
+            priority=request.priority,
             source=source,
         )
         try:

@@ -36,7 +36,8 @@ class Catalog:
         self.board = board = board or Board()
         self.kept, self.live = Ledger(board.kept[board.worker]), Ledger(board.live[board.worker])
         self.places = {address: place for place, address in enumerate(dict.fromkeys(engines))}
-        self.commons = Commons(TextWorkers(), Admission(settings.max_queued_requests, board))
+        admission = Admission(settings.max_queued_requests, board, settings.api_keys)
+        self.commons = Commons(TextWorkers(), admission)
         self.models: list[Model] = []  # by name, so that every worker lists them alike
         self.by_name: dict[str, Model] = {}
         self.unplaced: Mapping[Address, str] = {}  # engines that are in no fleet, and why

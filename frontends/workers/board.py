@@ -8,8 +8,10 @@ import os
 
 KEPT_BYTES = 1 << 23  # only what is written takes memory
 LIVE_BYTES = 1 << 19
+TENANT_COUNTS = 4096  # further tenants share them
 _LINE = 64  # so that workers' counts share no cache line
-_PART_BYTES = _LINE + LIVE_BYTES + KEPT_BYTES
+_LIVE_AT = _LINE + 8 * TENANT_COUNTS
+_PART_BYTES = _LIVE_AT + LIVE_BYTES + KEPT_BYTES
 
 
 class Board:
@@ -23,14 +25,16 @@ class Board:
         memory = memoryview(mmap.mmap(fd, workers * _PART_BYTES, sharing))
         parts = [memory[at : at + _PART_BYTES] for at in range(0, len(memory), _PART_BYTES)]
         self.queued = memory.cast("q")[:: _PART_BYTES // 8]
+        self.queued_of_tenants = [part[_LINE:_LIVE_AT].cast("q") for part in parts]
         # What holds only while the worker runs, such as gauges.
-        self.live = [part[_LINE : _LINE + LIVE_BYTES] for part in parts]
+        self.live = [part[_LIVE_AT : _LIVE_AT + LIVE_BYTES] for part in parts]
         # What a worker's replacement carries on from, such as counters.
-        self.kept = [part[_LINE + LIVE_BYTES :] for part in parts]
+        self.kept = [part[_LIVE_AT + LIVE_BYTES :] for part in parts]
 
     def forget(self, worker: int) -> None:
         """For when that worker has died."""
         self.queued[worker] = 0
+        self.queued_of_tenants[worker].cast("B")[:] = bytes(8 * TENANT_COUNTS)
         self.live[worker][:] = bytes(LIVE_BYTES)
 
 

@@ -115,6 +115,7 @@ class ScriptedFleet:
         self.trouble = None
         self.totals = {}
         self.engines = ["scripted:1"]
+        self.takes_priorities = True
 
     def limits(self):
         return self.model.limits

@@ -169,3 +169,15 @@ def test_reasoning_is_counted_and_has_logprobs_even_where_it_is_left_out(start_s
     assert answer.choice["message"] == {"role": "assistant", "content": "ok", "refusal": None}
     assert len(answer.choice["logprobs"]["content"]) == len(thought) + 3
     assert answer.json["usage"]["completion_tokens_details"] == {"reasoning_tokens": len(thought)}
+
+
+@pytest.mark.parametrize("route", ["complete", "chat"])
+def test_a_priority_reaches_an_engine_that_follows_it_and_is_refused_otherwise(server, route):
+    ask = getattr(server, route)
+    assert ask(priority=-3, n=2).status == 200
+    assert [request.priority for request in server.fleet.requests] == [-3, -3]
+    for wrong in 2**31, -(2**31) - 1, 0.5, "high", True:
+        assert ask(priority=wrong).error(400)["param"] == "priority"
+    server.fleet.takes_priorities = False
+    assert "--scheduling-policy fcfs" in ask(priority=1).error(400)["message"]
+    assert ask(priority=0).status == 200

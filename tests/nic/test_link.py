@@ -113,7 +113,7 @@ def test_a_cancel_at_any_stage_frees_everything(engine, fabric):
             await decoding.started.wait()
             prefilling = Reply(link, request(prompt(3, 40_000), 1))
             await until(lambda: near.status().running == 2)
-            waiting = Reply(link, request([6], ENDLESS))
+            waiting = Reply(link, request([6], ENDLESS, priority=1))
             await until(lambda: near.status().waiting == 1)
             with frozen(engine.device):
                 in_the_ring = Reply(link, request([7], ENDLESS))

@@ -34,7 +34,7 @@ async def torn_session(with_courier=False):
         connection = Connection("shm", attachment, SHAPE)
         await connection.start()
         lost = asyncio.get_running_loop().create_future()
-        opened = session.Session(connection, None, 60, lost.set_result)
+        opened = session.Session(connection, None, None, 60, lost.set_result)
         try:
             yield doorbell, lost
         finally:

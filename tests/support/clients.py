@@ -15,10 +15,11 @@ def write_long_model(folder):
     return write_tiny_model(folder, max_position_embeddings=2**18)
 
 
-def _send(server, path, body=None):
+def _send(server, path, body=None, key=None):
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
     connection = http.client.HTTPConnection(urlsplit(server.url).netloc, timeout=PATIENCE)
     try:
-        connection.request("POST" if body else "GET", path, body and json.dumps(body))
+        connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
     except OSError:
         connection.close()
         raise
@@ -34,9 +35,9 @@ def _completion(max_tokens, prompt="Hello", **fields):
     } | fields
 
 
-def fetch(server, path, body=None):
+def fetch(server, path, body=None, key=None):
     """The status and the parsed body."""
-    with closing(_send(server, path, body)) as connection:
+    with closing(_send(server, path, body, key)) as connection:
         response = connection.getresponse()
         return response.status, json.load(response)
 
@@ -45,8 +46,8 @@ def health(server):
     return fetch(server, "/health")[0]
 
 
-def complete(server, max_tokens=8, **fields):
-    return fetch(server, "/v1/completions", _completion(max_tokens, **fields))
+def complete(server, max_tokens=8, key=None, **fields):
+    return fetch(server, "/v1/completions", _completion(max_tokens, **fields), key)
 
 
 def text_of(server, max_tokens=8, **fields):
@@ -59,9 +60,9 @@ def text_of(server, max_tokens=8, **fields):
 class Stream:
     """A streamed completion. Entering it waits for its first token; leaving it disconnects."""
 
-    def __init__(self, server, max_tokens=ENDLESS, **fields):
+    def __init__(self, server, max_tokens=ENDLESS, key=None, **fields):
         body = _completion(max_tokens, stream=True, **fields)
-        self._connection = _send(server, "/v1/completions", body)
+        self._connection = _send(server, "/v1/completions", body, key)
         self.port = self._connection.sock.getsockname()[1]
 
     def __enter__(self):

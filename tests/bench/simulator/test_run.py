@@ -41,6 +41,13 @@ def test_a_long_prompt_is_cut_into_chunks_that_keep_a_stream_going():
     assert 100 < figures.inter_token_gap_ms.max < 160
 
 
+@pytest.mark.parametrize(("policy", "overtakes"), [("priority", True), ("fcfs", False)])
+def test_a_short_prompt_overtakes_a_long_one_if_the_policy_says_so(policy, overtakes):
+    layout = cluster("both", profile=profile_with(token=0.001), scheduling_policy=policy)
+    (long, short), _ = served(layout, request(0, 1, 3000), request(0.5, 2, 20))
+    assert (short.first_token_at < long.first_token_at) == overtakes
+
+
 def test_a_prefix_is_found_where_it_was_computed():
     outcomes, figures = served(cluster("both", "both"), request(0, 1, 640), request(9, 1, 700))
     assert wait(outcomes[1]) == pytest.approx(STEP + 60 * TOKEN)

@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from hostless.frontends.access.admission import Admission
+from hostless.frontends.access.keys import tenant_of
 from hostless.frontends.api_error import ApiError
 from hostless.frontends.workers.board import Board, shared_memory
 from hostless.nic.ticket import LinkDown
@@ -77,3 +78,21 @@ def test_workers_share_one_bound_and_a_dead_ones_places_come_back():
     boards[1].forget(0)
     second.enter(3)
     assert (boards[1].live[0][0], boards[1].kept[0][0]) == (0, 7)
+
+
+@pytest.mark.parametrize(("most", "share"), [(100, 80), (None, 3276)])
+def test_one_of_several_keys_leaves_room_for_the_others(most, share):
+    fd = shared_memory(2)
+    boards = [Board(2, worker, fd) for worker in range(2)]
+    os.close(fd)
+    first, second = (Admission(most, board, ["a", "b"]) for board in boards)
+    flood, other = tenant_of("a"), tenant_of("b")
+    for _ in range(share):
+        first.enter(1, flood)
+    with pytest.raises(ApiError, match="kept for other keys"):
+        (second if most else first).enter(1, flood)
+    first.enter(10, other)
+    first.leave(share, flood)
+    first.enter(share // 2, flood)
+    boards[1].forget(0)
+    first.enter(share, flood)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from hostless.frontends import HostlessError, ToolCall
+from hostless.frontends import LLM, HostlessError, ToolCall
 from hostless.frontends.client import batch
 from hostless.frontends.service import Service
 from support.processes import PATIENCE, Serve, wait_until
@@ -218,3 +218,19 @@ def test_a_batch_survives_the_loss_of_its_connection(llm, monkeypatch):
     monkeypatch.setattr(batch, "HEALING_SECONDS", 0)
     with pytest.raises(HostlessError, match=r"prompts\[0\]: .*It was cut"):
         llm.generate(["a", "b"])
+
+
+def test_each_prompt_may_have_its_own_priority_and_urgent_ones_start_first(llm, runs):
+    results = llm.generate([[5], [6], [7]], max_tokens=1, priority=[2, -1, 0])
+    assert [result.prompt_token_ids for result in results] == [(5,), (6,), (7,)]
+    assert [run.job.prompts[0].request.priority for run in runs] == [-1, 0, 2]
+    with pytest.raises(HostlessError, match="`priority` has 1 items and the batch has 2"):
+        llm.generate([[5], [6]], priority=[1])
+
+
+@pytest.mark.slow
+def test_an_engine_that_serves_in_order_of_arrival_refuses_a_priority(tiny_model):
+    with LLM(tiny_model, device="cpu", threads=1, scheduling_policy="fcfs") as llm:
+        assert len(llm.generate([[5], [6]], max_tokens=1, priority=0)) == 2
+        with pytest.raises(HostlessError, match="`scheduling_policy` fcfs"):
+            llm.generate([5], priority=1)

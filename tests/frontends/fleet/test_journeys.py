@@ -93,6 +93,25 @@ def test_masks_follow_a_request_past_its_prefill_engine_and_a_loss_after_any_tok
     asyncio.run(run())
 
 
+def test_priority_and_account_follow_a_request_to_its_prefill_engine_and_past_a_loss(
+    engines, cuts, monkeypatch
+):
+    sent, submit = [], Dispatcher.submit
+
+    def note(dispatcher, request, *rest):
+        sent.append((request.max_tokens, request.account, request.priority))
+        return submit(dispatcher, request, *rest)
+
+    async def run():
+        async with opened(engines[:3]) as fleet:
+            cuts.append(3)
+            await Reply(fleet, request(prompt_of(600, 31), 8, account="a", priority=-7))
+
+    monkeypatch.setattr(Dispatcher, "submit", note)
+    asyncio.run(run())
+    assert sent == [(0, "a", -7), (8, "a", -7), (8, "a", -7)]
+
+
 def test_a_request_that_keeps_losing_engines_is_kept_from_the_rest(engines, cuts):
     async def run():
         async with opened(engines) as fleet:
