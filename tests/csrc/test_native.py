@@ -10,12 +10,13 @@ import pytest
 
 from hostless.bench import scheduler_step
 from support.native_builds import VARIANTS, build
-from support.simulations import FIRST_KV_SEED, pulling_seed, situations
+from support.simulations import FIRST_KV_SEED, FIRST_OVERLOADED_SEED, pulling_seed, situations
 
 pytestmark = pytest.mark.slow
 
 SEEDS = {"plain": 3000, "address": 300, "thread": 100, "aarch64": 300}
 KV_SEEDS = {"plain": 300, "address": 20, "aarch64": 10}
+OVERLOADED_SEEDS = 50
 THREADS = 3
 
 
@@ -61,6 +62,13 @@ def test_a_seed_of_several_engines_replays_in_any_build(variant):
     digests, reached = simulate(variant, seeds, first=FIRST_KV_SEED)
     assert reached["block_pulled"] > 0
     assert (digests, reached) == simulate("plain", seeds, first=FIRST_KV_SEED)
+
+
+def test_under_overload_every_request_ends_and_each_tenant_has_its_share():
+    digests, reached = simulate("plain", OVERLOADED_SEEDS, first=FIRST_OVERLOADED_SEED)
+    assert min(reached[name] for name in ("priority_raised", "returned", "preempted")) > 0
+    on_threads, _ = simulate("thread", 1, THREADS, FIRST_OVERLOADED_SEED)
+    assert on_threads.items() <= digests.items()
 
 
 def test_a_team_of_threads_pulls_as_the_serial_team_does():

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support.native_builds import ROOT, build
-from support.simulations import FIRST_KV_SEED
+from support.simulations import FIRST_KV_SEED, link_mutant
 
 pytestmark = pytest.mark.slow
 
@@ -27,25 +27,10 @@ DRAFTING_FAULTS = {
 
 
 def build_mutant(name, sound, faulty, user, folder):
-    """The new object of the header's `user` comes before the libraries, so the linker takes it."""
-    (program,) = build("plain", "simulate")
-    plain = ROOT / "build/tests/plain"
     header = (ROOT / "csrc" / name).read_text()
     assert header.count(sound) == 1
-    (folder / name).parent.mkdir(parents=True)
-    (folder / name).write_text(header.replace(sound, faulty))
-    compiler = re.search(
-        r"^CMAKE_CXX_COMPILER:\w+=(.+)$", (plain / "CMakeCache.txt").read_text(), re.M
-    )[1]
-    command = [
-        *(compiler, "-std=c++17", "-pthread", "-Wl,--allow-multiple-definition", user),
-        *(f"-I{each}" for each in (folder, ROOT / "csrc", ROOT / "tests/csrc")),
-        plain / "tests/csrc/CMakeFiles/simulate.dir/simulation/main.cpp.o",
-        plain / "tests/csrc/libsimulation.a",
-        plain / "libhostless.a",
-    ]
-    subprocess.run([*command, "-o", folder / "mutant"], check=True)
-    return program, folder / "mutant"
+    mutant = link_mutant({name: header.replace(sound, faulty)}, user, folder)
+    return *build("plain", "simulate"), mutant
 
 
 def simulate(program, first_seed, seeds):

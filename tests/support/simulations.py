@@ -1,4 +1,4 @@
-"""Finds seeds of the native simulation, for the runs that can afford only one."""
+"""Finds seeds of the native simulation, for runs that can afford only one, and builds mutants."""
 
 import functools
 import re
@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from .native_builds import build
+from .native_builds import ROOT, build
 
 FIRST_CROWDED_SEED = 1000000
 FIRST_KV_SEED = 2000000
@@ -40,3 +40,26 @@ def pulling_seed() -> int:
         if all(reached[name] for name in PULLING):
             return seed
     pytest.fail("no seed reaches all of the pull code")
+
+
+def link_mutant(headers, user, folder):
+    """The simulation with other texts for these headers. The new object of their `user` comes
+    before the libraries, so the linker takes it.
+    """
+    build("plain", "simulate")
+    plain = ROOT / "build/tests/plain"
+    for name, text in headers.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    compiler = re.search(
+        r"^CMAKE_CXX_COMPILER:\w+=(.+)$", (plain / "CMakeCache.txt").read_text(), re.M
+    )[1]
+    command = [
+        *(compiler, "-std=c++17", "-pthread", "-Wl,--allow-multiple-definition", user),
+        *(f"-I{each}" for each in (folder, ROOT / "csrc", ROOT / "tests/csrc")),
+        plain / "tests/csrc/CMakeFiles/simulate.dir/simulation/main.cpp.o",
+        plain / "tests/csrc/libsimulation.a",
+        plain / "libhostless.a",
+    ]
+    subprocess.run([*command, "-o", folder / "mutant"], check=True)
+    return folder / "mutant"
