@@ -22,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=["cpu", "cuda"], default="cpu", help="cuda's peer is --loop host")
     add("--llama-server", metavar="PATH", help="the CPU device's peer")
     add("--gguf", metavar="FILE", help="the same model, in f16")
-    add("--tokens", type=whole(2), default=96, metavar="N", help="of each stream")
+    add("--tokens", type=whole(2), default=64, metavar="N", help="of each stream")
     add("--rounds", type=whole(), default=5, metavar="N", help="streams in each state")
     args = parser.parse_args()
     if bool(args.llama_server) != bool(args.gguf) or (args.gguf and args.device != "cpu"):

@@ -18,7 +18,7 @@ PROMPT_TOKENS = 16
 SETTLE_S = 0.05
 PATIENCE_S = 60.0
 # A peer that stands still is given this many times a normal stream's time, and a second.
-PEER_PATIENCE = 2
+PEER_PATIENCE = 1.25
 
 
 class Stream(msgspec.Struct):

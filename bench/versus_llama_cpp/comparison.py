@@ -14,7 +14,7 @@ from ...errors import HostlessError
 from ..checkpoint import Checkpoint
 from ..servers import AnyServer, Launch, running
 from ..turns import rotated
-from .launches import HOSTLESS
+from .launches import HOSTLESS, without_flash_attention
 from .report import best_peer
 from .workloads import STREAMS, Sample, Workloads
 
@@ -67,15 +67,25 @@ class Comparison:
         async with AsyncExitStack() as stack:
             ours = await self._warmed_up(stack, self.hostless)
             contests = [contest for name, contest in CONTESTS.items() if name in names]
-            for slots, group in groupby(contests, lambda contest: contest.peer_slots):
-                async with AsyncExitStack() as peers_stack:
-                    peers = [await self._warmed_up(peers_stack, peer) for peer in self.peers(slots)]
+            for _, grouped in groupby(contests, lambda contest: contest.peer_slots):
+                group = list(grouped)
+                async with AsyncExitStack() as inner:
+                    peers = [await self._warmed_up(inner, peer) for peer in self._entered(group[0])]
                     for contest in group:
                         await self._contest(ours, peers, contest)
             if "idle" in names:
                 await self._idle(ours)
             if "memory" in names:
                 self._record(HOSTLESS, await ours.memory())
+
+    def _entered(self, contest: Contest) -> Sequence[Launch]:
+        launches = self.peers(contest.peer_slots)
+        if contest.measure != "long_decode":
+            return launches
+        # Each launch costs a long prefill, so a wait policy that lost at decode stays out.
+        if best := best_peer("decode", self.samples.get("decode", {})):
+            launches = [launch for launch in launches if launch.name == best]
+        return [*launches, *map(without_flash_attention, launches)]
 
     async def _starts(self) -> None:
         launches = [self.hostless, *self.peers(STREAMS)]

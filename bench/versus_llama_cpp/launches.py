@@ -18,3 +18,8 @@ def peer_launches(program: str, gguf: str, threads: int, slots: int) -> list[Lau
         Launch("llama.cpp", command, default),
         Launch("llama.cpp passive", command, default | {"OMP_WAIT_POLICY": "passive"}),
     ]
+
+
+def without_flash_attention(peer: Launch) -> Launch:
+    """Its default is the faster at short contexts, but may be the slower in a long one's decode."""
+    return Launch(f"{peer.name} -fa off", [*peer.command, "-fa", "off"], peer.environment)

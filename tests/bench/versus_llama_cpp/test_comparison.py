@@ -71,6 +71,7 @@ def test_a_whole_run_takes_every_measure_and_leaves_no_process(run_comparison, j
     assert samples.keys() == MEASURES.keys()
     taken = {name: [len(each) for each in sides.values()] for name, sides in samples.items()}
     assert (taken["start"], taken["streams"], taken["longest_gap"]) == ([2, 2], [2, 2], [2, 1])
+    assert samples["long_decode"].keys() == {HOSTLESS, "peer", "peer -fa off"}
     assert not any(is_alive(entry["pid"]) for entry in entries(journal))
 
 
