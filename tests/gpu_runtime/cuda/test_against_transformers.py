@@ -10,8 +10,17 @@ from support.clients import Stream, health
 from support.gpu_servers import CONTEXT, STEP_TOKENS, gpu_server, write_gpu_model
 from support.numerics import edited_tensors, random_ids
 from support.processes import frozen, wait_until
+from support.quantised import dequantised_copy
 
 pytestmark = pytest.mark.slow
+
+# Granite adds only scales, and the other three share their kernels.
+ONE_LOOP = {
+    "granite": ["persistent"],
+    "granitemoe": ["persistent"],
+    "mixtral": ["graph"],
+    "qwen3_moe": ["host"],
+}
 
 
 class Counters:
@@ -66,13 +75,25 @@ def exercise(server):
     assert status.free_blocks == status.total_blocks
 
 
-@pytest.mark.parametrize("loop", LOOPS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("architecture", "loop"),
+    [(name, loop) for name in ARCHITECTURES for loop in ONE_LOOP.get(name, LOOPS)],
+)
 def test_logprobs_agree_when_chunked_cached_batched_preempted_and_beside_a_cancel(
     tmp_path, architecture, loop
 ):
     with gpu_server(write_gpu_model(tmp_path, architecture), loop) as server:
         exercise(server)
+    server.assert_agrees()
+
+
+def test_int8_experts_agree_with_their_dequantised_weights(tmp_path):
+    model = write_gpu_model(tmp_path / "model", "mixtral")
+    with gpu_server(model, "persistent", "--quantization", "int8") as server:
+        server.generate(random_ids(40, seed=1), 4, echo=True)  # no scores come near a tie
+    with pytest.raises(AssertionError):
+        server.assert_agrees()
+    server.model = dequantised_copy(model, tmp_path / "dequantised")
     server.assert_agrees()
 
 
