@@ -14,9 +14,9 @@ SEEDS = 20
 # The header, an expression in it, what replaces that, and the check that must then fail.
 MUTANTS = {
     "a salt makes a tenant": (
-        "queueing.h",
-        "entry.request.account",
-        "uint32_t(entry.request.tenant.low)",
+        "commands.h",
+        "begin_request(s, connection, request)",
+        "(request.account = request.tenant.low, begin_request(s, connection, request))",
         "the flood took a share",
     ),
     "service is ignored": (
@@ -47,7 +47,7 @@ MUTANTS = {
         "prompts.h",
         "wants_chunk(s, elder)",
         "false",
-        "the oldest did not advance",
+        "planned.has(seat)",
     ),
     "the oldest gives way": (
         "preemption.h",

@@ -222,11 +222,11 @@ void check_batch(const State& s) {
       lacks_blocks = true;
       continue;
     }
-    // It may have got its blocks in this step, and then found no logit row.
+    // It may have got its blocks in this step, and found no logit row but the one kept for another.
     const bool just_admitted = by_priority(s.config) && !planned.has(seat) &&
                                s.seats.computed[seat] == s.seats.first_logit_position(seat) &&
                                s.seats.computed[seat] % HL_BLOCK_TOKENS == 0 &&
-                               s.batch.logit_rows == s.config.logit_budget;
+                               s.batch.logit_rows + 1 >= s.config.logit_budget;
     if (s.seats.mask_is_late[seat] && s.seats.resident(seat) && s.seats.uncomputed(seat) == 1) {
       reached.ran_beside_late_mask += s.batch.tokens > 0;
       awaited = true;
