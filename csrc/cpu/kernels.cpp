@@ -34,7 +34,7 @@ ScratchBytes scratch_bytes(const HlCpuLaunch& launch) {
   return {
       std::max({matmul_scratch_bytes(widest_input(launch)), AttentionScratch(nullptr, shape).bytes,
                 SamplingScratch(nullptr, launch.scheduler.vocab_size).bytes}),
-      greater(AttentionPlan(nullptr, shape, launch.scheduler, launch.threads).bytes,
+      greater(AttentionPlan(nullptr, launch.kv, launch.scheduler, launch.threads).bytes,
               mixture_bytes(launch))};
 }
 

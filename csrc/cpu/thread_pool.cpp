@@ -52,9 +52,11 @@ void flush_denormals() {
 #endif
 }
 
+uint64_t bounds_of(uint64_t next, uint64_t end) { return end << 32 | next; }
+
 }  // namespace
 
-ThreadPool::ThreadPool(uint32_t threads) {
+ThreadPool::ThreadPool(uint32_t threads) : stretches_(threads) {
   flush_denormals();
   try {
     for (uint32_t thread = 1; thread < threads; thread++) {
@@ -98,6 +100,33 @@ void ThreadPool::take_tasks(uint32_t thread) {
     call_(body_, tasks_ - uint32_t(ticket), thread);
   }
   if (finished > 0 && (unfinished_ -= finished) == 0 && caller_sleeps_) wake(unfinished_, 1);
+}
+
+void ThreadPool::deal(uint32_t tasks) {
+  const uint64_t count = stretches_.size();
+  for (uint64_t i = 0; i < count; i++) {
+    stretches_[i].bounds.store(bounds_of(tasks * i / count, tasks * (i + 1) / count),
+                               std::memory_order_relaxed);
+  }
+}
+
+// Bounds never recur within a job, because a stretch keeps its first task until that is taken.
+bool ThreadPool::take_from_stretches(uint32_t thread, uint32_t& task) {
+  std::atomic<uint64_t>& own = stretches_[thread].bounds;
+  for (uint64_t seen = own; (task = uint32_t(seen)) < seen >> 32;) {
+    if (own.compare_exchange_weak(seen, seen + 1)) return true;
+  }
+  for (uint32_t i = 1; i < stretches_.size(); i++) {
+    std::atomic<uint64_t>& other = stretches_[(thread + i) % stretches_.size()].bounds;
+    for (uint64_t seen = other; uint32_t(seen) < seen >> 32;) {
+      const uint32_t next = uint32_t(seen), end = uint32_t(seen >> 32);
+      task = next + (end - next) / 2;
+      if (!other.compare_exchange_weak(seen, bounds_of(next, task))) continue;
+      own = bounds_of(task + 1, end);
+      return true;
+    }
+  }
+  return false;
 }
 
 void ThreadPool::work(uint32_t thread) {

@@ -30,11 +30,29 @@ class ThreadPool {
     });
   }
 
+  // Like `run`, but each thread goes through a stretch of consecutive tasks, so that a task can
+  // prefetch for the next. A thread that has none left takes the later half of another's.
+  template <class Body>
+  void run_in_stretches(uint32_t tasks, const Body& body) {
+    if (tasks <= threads()) return run(tasks, body);
+    deal(tasks);
+    run(threads(), [&](uint32_t, uint32_t thread) {
+      for (uint32_t task; take_from_stretches(thread, task);) body(task, thread);
+    });
+  }
+
  private:
+  // The next task in the low half, and the end in the high half.
+  struct alignas(64) Stretch {
+    std::atomic<uint64_t> bounds{0};
+  };
+
   using Call = void (*)(const void* body, uint32_t task, uint32_t thread);
 
   void share(uint32_t tasks, const void* body, Call call);
   void take_tasks(uint32_t thread);
+  void deal(uint32_t tasks);
+  bool take_from_stretches(uint32_t thread, uint32_t& task);
   void work(uint32_t thread);
   void stop();
 
@@ -51,6 +69,7 @@ class ThreadPool {
   alignas(64) std::atomic<uint32_t> wakeups_{0};
   std::atomic<uint32_t> sleepers_{0};
   std::atomic<bool> stopping_{false};
+  std::vector<Stretch> stretches_;
   std::vector<std::thread> workers_;
 };
 

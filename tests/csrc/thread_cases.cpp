@@ -47,15 +47,34 @@ TEST(the_thread_pool_runs_each_task_once_and_before_it_returns) {
       const uint32_t tasks = round % runs.size();
       std::fill(runs.begin(), runs.end(), 0);
       if (round % 7 == 0) std::this_thread::sleep_for(kLongerThanASpin);
-      pool.run(tasks, [&](uint32_t task, uint32_t thread) {
+      const auto body = [&](uint32_t task, uint32_t thread) {
         if (round % 5 == 0 && task < 2) std::this_thread::sleep_for(kLongerThanASpin * (task + 1));
         runs.at(task)++;
         runs_by_thread.at(thread)++;
-      });
+      };
+      round % 3 == 0 ? pool.run(tasks, body) : pool.run_in_stretches(tasks, body);
       for (uint32_t task = 0; task < runs.size(); task++) CHECK_EQ(runs[task], task < tasks);
       total += tasks;
     }
     CHECK_EQ(runs_by_thread[0] < total, threads > 1);
+  }
+}
+
+TEST(a_thread_that_is_held_up_loses_the_rest_of_its_stretch_to_the_others) {
+  constexpr uint32_t kTasks = 64;
+  cpu::ThreadPool pool(2);
+  for (const uint32_t held_up : {0u, kTasks / 2}) {
+    std::atomic<uint32_t> ended{0};
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+    bool others_ended = false;
+    pool.run_in_stretches(kTasks, [&](uint32_t task, uint32_t) {
+      while (task == held_up && !(others_ended = ended == kTasks - 1) &&
+             std::chrono::steady_clock::now() < deadline) {
+        std::this_thread::yield();
+      }
+      ended++;
+    });
+    CHECK(others_ended);
   }
 }
 

@@ -1,188 +1,37 @@
-// Causal attention over the paged pool, for prefill and decode alike.
-//
-// The context is cut into segments at fixed absolute positions. Each segment's softmax is taken by
-// itself, and segments are merged in rising order. So a query's result is the same whichever
-// queries share its tile, and whether one thread or many took its segments.
+// Causal attention over the paged pool, for prefill and decode alike: its division into tasks.
 #pragma once
 
 #include <algorithm>
 
-#include "cpu/kernels/paged_kv.h"
+#include "cpu/kernels/query_tile.h"
 
 namespace hl::cpu::HL_BUILD {
 
-constexpr uint32_t kSegmentTokens = 256;
-constexpr uint32_t kScoreStride = kSegmentTokens + kCacheLine / sizeof(float);
-constexpr uint32_t kQueriesPerTile = 8 * kTileRows;
-// With fewer tiles than this for each thread, decodes are split by segment.
+// With no more tiles than this for each thread, they are split by segment.
 constexpr uint32_t kTilesPerThread = 4;
 
-struct AttentionShape {
-  uint32_t group;        // query heads for each KV head
-  uint32_t tile_tokens;  // a tile is these tokens' queries for one KV head
-  uint32_t width, padded_width;
-  // A partial result is a row: the weighted values, then the peak score and the sum of weights.
-  uint32_t partial_stride;
-
-  explicit AttentionShape(const HlKvShape& shape)
-      : group(shape.query_heads / shape.kv_heads),
-        tile_tokens(greater(kQueriesPerTile / group, 1u)),
-        width(shape.head_width),
-        padded_width(uint32_t(KvLayout(shape).value_stride)),
-        partial_stride(padded_width + kCacheLine / sizeof(float)) {}
-
-  float& peak(float* partial) const { return partial[padded_width]; }
-  float& mass(float* partial) const { return partial[padded_width + 1]; }
-};
-
-struct AttentionScratch {
-  Rows queries, scores, partials, totals;
-  uint64_t bytes;
-
-  AttentionScratch(void* memory, const AttentionShape& shape) {
-    Arena arena(memory);
-    const auto carve = [&](uint32_t stride) {
-      Rows rows{nullptr, stride};
-      arena.carve(rows.first, uint64_t(shape.tile_tokens) * shape.group * stride);
-      return rows;
-    };
-    queries = carve(shape.padded_width);
-    scores = carve(kScoreStride);
-    partials = carve(shape.partial_stride);
-    totals = carve(shape.partial_stride);
-    bytes = arena.used();
-  }
-};
-
-// Shared by the threads: each sequence's first task, then the partial results of split decodes.
+// Shared by the threads: each sequence's first task, then the partial results of split tiles.
 struct AttentionPlan {
   uint32_t* first_task;
+  uint32_t most_split_tokens;  // in all split tiles together
   float* partials;
   uint64_t bytes;
 
-  AttentionPlan(void* memory, const AttentionShape& shape, const HlSchedulerConfig& config,
+  AttentionPlan(void* memory, const HlKvShape& heads, const HlSchedulerConfig& config,
                 uint32_t threads) {
+    const AttentionShape shape(heads);
     Arena arena(memory);
     arena.carve(first_task, config.seats + 1);
-    const uint64_t tasks = threads * kTilesPerThread * ceil_div(config.max_length, kSegmentTokens);
-    arena.carve(partials, tasks * shape.group * shape.partial_stride);
+    most_split_tokens = greater(threads * kTilesPerThread, heads.kv_heads * shape.tile_tokens);
+    const uint64_t rows = uint64_t(most_split_tokens) * shape.group;
+    arena.carve(partials,
+                rows * ceil_div(config.max_length, kSegmentTokens) * shape.partial_stride);
     bytes = arena.used();
   }
 };
 
-class QueryTile {
- public:
-  QueryTile(const Step& step, const HlOperation& op, uint32_t thread, uint32_t sequence,
-            uint32_t tile, uint32_t kv_head)
-      : step_(step),
-        op_(op),
-        shape_(step.shape),
-        scratch_(step.thread_scratch(thread), shape_),
-        seat_(step.batch().seat[sequence]),
-        kv_head_(kv_head),
-        first_token_(step.batch().first_token[sequence] + tile * shape_.tile_tokens),
-        tokens_(lesser(shape_.tile_tokens,
-                       step.batch().token_count[sequence] - tile * shape_.tile_tokens)),
-        first_position_(step.batch().position[first_token_]) {}
-
-  static uint32_t first_visible(const HlOperation& op, uint32_t position) {
-    return op.window && position >= op.window ? position + 1 - op.window : 0;
-  }
-
-  uint32_t first_segment() const { return first_visible(op_, first_position_) / kSegmentTokens; }
-  uint32_t end_segment() const { return ceil_div(first_position_ + tokens_, kSegmentTokens); }
-  Rows own_partials() const { return scratch_.partials; }
-
-  void load_queries() const {
-    for (uint32_t row = 0; row < rows(); row++) {
-      const float* const query = head_of(op_.input, row);
-      for (uint32_t i = 0; i < shape_.width; i++) scratch_.queries[row][i] = query[i] * op_.scalar;
-    }
-  }
-
-  void attend(uint32_t segment, Rows partials) const {
-    const KvLayout layout(step_.shape);
-    const uint32_t start = segment * kSegmentTokens;
-    const KvSpan span{step_.kv + layout.head_at(op_.layer, kv_head_),
-                      step_.scheduler.seats.blocks[seat_] + start / HL_BLOCK_TOKENS,
-                      lesser(kSegmentTokens, first_position_ + tokens_ - start), shape_.width,
-                      layout};
-    const uint32_t panels = ceil_div(span.tokens, kPanelWidth);
-    multiply(scratch_.queries, rows(), Keys{span}, panels, scratch_.scores);
-    for (uint32_t row = 0; row < rows(); row++) {
-      weigh(row, start, panels * kPanelWidth, partials[row]);
-    }
-    multiply(scratch_.scores, rows(), Values{span}, ceil_div(shape_.width, kPanelWidth), partials);
-  }
-
-  void clear_totals() const {
-    for (uint32_t row = 0; row < rows(); row++) shape_.mass(scratch_.totals[row]) = 0;
-  }
-
-  void merge(Rows partials) const {
-    for (uint32_t row = 0; row < rows(); row++) merge_row(scratch_.totals[row], partials[row]);
-  }
-
-  void write_output() const {
-    for (uint32_t row = 0; row < rows(); row++) {
-      float* const total = scratch_.totals[row];
-      float* const out = head_of(op_.output, row);
-      const float scale = 1.0f / shape_.mass(total);
-      for (uint32_t i = 0; i < shape_.width; i++) out[i] = total[i] * scale;
-    }
-  }
-
- private:
-  uint32_t rows() const { return tokens_ * shape_.group; }
-
-  float* head_of(const HlBuffer& buffer, uint32_t row) const {
-    const uint32_t head = kv_head_ * shape_.group + row % shape_.group;
-    return step_.rows(buffer)[first_token_ + row / shape_.group] + head * shape_.width;
-  }
-
-  // Turns a row's scores into weights, which are exactly 0 for the tokens that it may not see.
-  void weigh(uint32_t row, uint32_t start, uint32_t count, float* partial) const {
-    float* const scores = scratch_.scores[row];
-    const uint32_t position = first_position_ + row / shape_.group;
-    const auto within = [&](uint32_t at) { return lesser(greater(at, start) - start, count); };
-    const uint32_t from = within(first_visible(op_, position)), to = within(position + 1);
-    if (from == to) {
-      fill(scores, 0, count, 0);
-      shape_.mass(partial) = 0;
-      return;
-    }
-    fill(scores, 0, from, -INFINITY);
-    fill(scores, to, count, -INFINITY);
-    shape_.peak(partial) = largest(scores, count);
-    shape_.mass(partial) = exponentiate(scores, scores, count, shape_.peak(partial), 1);
-  }
-
-  void merge_row(float* total, float* partial) const {
-    if (shape_.mass(partial) == 0) return;
-    if (shape_.mass(total) == 0) {
-      memcpy(total, partial, shape_.partial_stride * sizeof(float));
-      return;
-    }
-    const float peak = greater(shape_.peak(total), shape_.peak(partial));
-    const Floats kept = exponential(broadcast(shape_.peak(total) - peak));
-    const Floats added = exponential(broadcast(shape_.peak(partial) - peak));
-    for (uint32_t i = 0; i < shape_.width; i += kLanes) {
-      store(total + i, multiply_add(load(total + i), kept, load(partial + i) * added));
-    }
-    shape_.mass(total) = shape_.mass(total) * kept[0] + shape_.mass(partial) * added[0];
-    shape_.peak(total) = peak;
-  }
-
-  const Step& step_;
-  const HlOperation& op_;
-  const AttentionShape shape_;
-  const AttentionScratch scratch_;
-  const uint32_t seat_, kv_head_, first_token_, tokens_, first_position_;
-};
-
 // Gives each sequence `pieces(sequence)` tasks for each KV head, and calls
-// body(task, thread, sequence, piece, kv_head) for all of them. The longest, which are a prompt's
-// last tiles, go first.
+// body(task, thread, sequence, piece, kv_head) for all of them.
 template <class Pieces, class Body>
 void for_each_piece(const Step& step, const AttentionPlan& plan, Pieces pieces, Body body) {
   const uint32_t sequences = step.batch().sequences;
@@ -190,8 +39,7 @@ void for_each_piece(const Step& step, const AttentionPlan& plan, Pieces pieces, 
   first[0] = 0;
   for (uint32_t i = 0; i < sequences; i++)
     first[i + 1] = first[i] + pieces(i) * step.shape.kv_heads;
-  step.pool.run(first[sequences], [&](uint32_t turn, uint32_t thread) {
-    const uint32_t task = first[sequences] - 1 - turn;
+  step.pool.run_in_stretches(first[sequences], [&](uint32_t task, uint32_t thread) {
     const auto sequence = uint32_t(std::upper_bound(first, first + sequences, task) - first - 1);
     const uint32_t count = pieces(sequence), within = task - first[sequence];
     body(task, thread, sequence, within % count, within / count);
@@ -200,13 +48,14 @@ void for_each_piece(const Step& step, const AttentionPlan& plan, Pieces pieces, 
 
 inline void attend_by_tile(const Step& step, const HlOperation& op, const AttentionShape& shape,
                            const AttentionPlan& plan) {
+  const auto tiles_of = [&](uint32_t sequence) {
+    return ceil_div(step.batch().token_count[sequence], shape.tile_tokens);
+  };
   for_each_piece(
-      step, plan,
-      [&](uint32_t sequence) {
-        return ceil_div(step.batch().token_count[sequence], shape.tile_tokens);
-      },
+      step, plan, tiles_of,
       [&](uint32_t, uint32_t thread, uint32_t sequence, uint32_t piece, uint32_t kv_head) {
-        const QueryTile tile(step, op, thread, sequence, piece, kv_head);
+        // The longest, which is a prompt's last, goes first.
+        const QueryTile tile(step, op, thread, sequence, tiles_of(sequence) - 1 - piece, kv_head);
         tile.load_queries();
         tile.clear_totals();
         for (uint32_t segment = tile.first_segment(); segment < tile.end_segment(); segment++) {
@@ -217,15 +66,17 @@ inline void attend_by_tile(const Step& step, const HlOperation& op, const Attent
       });
 }
 
-// For a few sequences of one token each.
+// For a few sequences of one tile each, with at most `tokens` tokens in it.
 inline void attend_by_segment(const Step& step, const HlOperation& op, const AttentionShape& shape,
-                              const AttentionPlan& plan) {
+                              const AttentionPlan& plan, uint32_t tokens) {
   const auto partials_of = [&](uint64_t task) {
-    return Rows{plan.partials, shape.partial_stride}.from(task * shape.group);
+    return Rows{plan.partials, shape.partial_stride}.from(task * tokens * shape.group);
   };
   const auto segments_of = [&](uint32_t sequence) {
-    const uint32_t position = step.batch().position[sequence];
-    return position / kSegmentTokens + 1 - QueryTile::first_visible(op, position) / kSegmentTokens;
+    const Batch& batch = step.batch();
+    const uint32_t position = batch.position[batch.first_token[sequence]];
+    return ceil_div(position + batch.token_count[sequence], kSegmentTokens) -
+           QueryTile::first_visible(op, position) / kSegmentTokens;
   };
   for_each_piece(
       step, plan, segments_of,
@@ -249,13 +100,14 @@ inline void attend_by_segment(const Step& step, const HlOperation& op, const Att
 inline void attention(const Step& step, const HlOperation& op) {
   const Batch& batch = step.batch();
   const AttentionShape shape(step.shape);
-  const uint32_t threads = step.pool.threads();
-  const AttentionPlan plan(step.scratch, shape, step.scheduler.config, threads);
-  const bool few_tiles = batch.tokens == batch.sequences &&
-                         batch.sequences * step.shape.kv_heads <= threads * kTilesPerThread;
+  const uint32_t threads = step.pool.threads(), tiles = batch.sequences * step.shape.kv_heads;
+  const AttentionPlan plan(step.scratch, step.shape, step.scheduler.config, threads);
+  const uint32_t tokens = *std::max_element(batch.token_count, batch.token_count + batch.sequences);
+  const bool few_tiles = tokens <= shape.tile_tokens && tiles <= threads * kTilesPerThread &&
+                         tiles * tokens <= plan.most_split_tokens;
   if (few_tiles &&
       *std::max_element(batch.position, batch.position + batch.tokens) >= kSegmentTokens) {
-    attend_by_segment(step, op, shape, plan);
+    attend_by_segment(step, op, shape, plan, tokens);
   } else {
     attend_by_tile(step, op, shape, plan);
   }

@@ -27,7 +27,6 @@ template <uint32_t Dtype>
 struct Weights {
   static constexpr uint32_t kRowBytes = kPanelWidth * sizeof(Element<Dtype>);
   static constexpr uint32_t kPrefetchingPasses = 2;
-  static constexpr uint32_t kStreamingLeadBytes = 256;
 
   const Element<Dtype>* start;
   uint64_t panel_size;
@@ -61,8 +60,9 @@ struct Weights {
   HL_INLINE Cursor<P> open(uint32_t, Place place) const {
     const Element<Dtype>* const at = start + place.panel * panel_size;
     if (place.passes == 1) {
-      return {depth, at, panel_size, reinterpret_cast<const char*>(at) + kStreamingLeadBytes,
-              kRowBytes};
+      // A lone stream needs a long lead. Of several, all but the last would run into the next.
+      constexpr uint32_t kLeadBytes = 4096 / (P * P);
+      return {depth, at, panel_size, reinterpret_cast<const char*>(at) + kLeadBytes, kRowBytes};
     }
     const uint64_t step = kRowBytes / kPrefetchingPasses;
     const char* const next = reinterpret_cast<const char*>(at + P * panel_size);

@@ -32,11 +32,13 @@ inline void write_outputs(const Step& step, const HlOperation& op, Rows sums, ui
   }
 }
 
-// How many panels a task takes, when `row_tasks` groups of rows each meet `panels` panels.
-inline uint32_t panels_per_task(const Step& step, uint32_t row_tasks, uint32_t panels) {
-  constexpr uint32_t kTasksPerThread = 5, kLeastTaskPanels = 4;
-  const uint32_t fair = panels * row_tasks / (step.pool.threads() * kTasksPerThread);
-  return lesser(greater(fair / kLeastTaskPanels, 1u) * kLeastTaskPanels, kMostTaskPanels);
+// A row or two wait for memory, which serves long streams best. More rows wait for the multipliers,
+// and then small tasks let the threads end together.
+inline uint32_t panels_per_task(const Step& step, uint32_t rows, uint32_t panels) {
+  constexpr uint32_t kTasksPerThread = 5, kWidestTile = tile_panels(1);
+  if (rows > 2) return rows > 2 * kTileRows ? 4 : 2;
+  const uint32_t fair = panels / (step.pool.threads() * kTasksPerThread);
+  return lesser(greater(fair / kWidestTile, 1u) * kWidestTile, kMostTaskPanels);
 }
 
 inline void matmul(const Step& step, const HlOperation& op) {
@@ -45,10 +47,10 @@ inline void matmul(const Step& step, const HlOperation& op) {
   const uint32_t panels = ceil_div(op.output.width, op.gated ? kLanes : kPanelWidth);
   const uint32_t task_rows = round_up(ceil_div(rows, ceil_div(rows, kTaskRows)), kTileRows);
   const uint32_t row_tasks = ceil_div(rows, task_rows);
-  const uint32_t task_panels = panels_per_task(step, row_tasks, panels);
+  const uint32_t task_panels = panels_per_task(step, rows, panels);
   const uint32_t panel_tasks = ceil_div(panels, task_panels);
 
-  step.pool.run(row_tasks * panel_tasks, [&](uint32_t task, uint32_t thread) {
+  step.pool.run_in_stretches(row_tasks * panel_tasks, [&](uint32_t task, uint32_t thread) {
     const uint32_t row = task / panel_tasks * task_rows, panel = task % panel_tasks * task_panels;
     const uint32_t row_count = lesser(task_rows, rows - row);
     const uint32_t panel_count = lesser(task_panels, panels - panel);

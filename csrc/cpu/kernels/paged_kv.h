@@ -67,30 +67,39 @@ struct Keys {
 
 // Inputs are tokens, a block to a run, and outputs are dimensions.
 struct Values {
-  static constexpr uint32_t kPrefetchingPasses = 0;
+  static constexpr uint32_t kPrefetchingPasses = 1;
 
   KvSpan span;
+  KvSpan next;  // whose keys it prefetches, so that memory is busy in both halves of attention
 
+  template <uint32_t P>
   struct Cursor {
     uint32_t first, count;
     const uint16_t* at;
     uint64_t stride;
+    const uint16_t* ahead;
 
     HL_INLINE PanelRow load(uint64_t k, uint32_t p) const {
       const uint16_t* const row = at + k * stride + p * kPanelWidth;
       return {widen(HL_BUILD::load<Halves>(row)), widen(HL_BUILD::load<Halves>(row + kLanes))};
     }
 
-    HL_INLINE void prefetch(uint64_t) const {}
+    HL_INLINE void prefetch(uint64_t k) const {
+      constexpr uint32_t kLineHalves = kCacheLine / sizeof *ahead;
+      HL_UNROLL for (uint32_t i = 0; i < P * kPanelWidth; i += kLineHalves) {
+        __builtin_prefetch(ahead + k * P * kPanelWidth + i);
+      }
+    }
   };
 
   uint32_t runs() const { return span.block_count(); }
 
   template <uint32_t P>
-  HL_INLINE Cursor open(uint32_t block, Place place) const {
+  HL_INLINE Cursor<P> open(uint32_t block, Place place) const {
     const uint32_t first = block * HL_BLOCK_TOKENS;
     return {first, lesser<uint32_t>(span.tokens - first, HL_BLOCK_TOKENS),
-            span.values(block) + place.panel * kPanelWidth, span.layout.value_stride};
+            span.values(block) + place.panel * kPanelWidth, span.layout.value_stride,
+            next.key_of(first) + place.panel * kPanelWidth * HL_BLOCK_TOKENS};
   }
 };
 

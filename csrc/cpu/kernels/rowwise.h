@@ -9,7 +9,7 @@ namespace hl::cpu::HL_BUILD {
 template <class Body>
 void for_each_row(const Step& step, uint32_t rows, Body body) {
   constexpr uint32_t kRowsPerTask = 16;
-  step.pool.run(ceil_div(rows, kRowsPerTask), [&](uint32_t task, uint32_t) {
+  step.pool.run_in_stretches(ceil_div(rows, kRowsPerTask), [&](uint32_t task, uint32_t) {
     const uint32_t end = lesser((task + 1) * kRowsPerTask, rows);
     for (uint32_t row = task * kRowsPerTask; row < end; row++) body(row);
   });
