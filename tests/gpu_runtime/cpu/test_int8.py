@@ -86,12 +86,13 @@ def test_the_largest_products_do_not_overflow(tmp_path):
 def test_logprobs_do_not_depend_on_scheduling(tmp_path, build, architecture):
     folder = write_tiny_model(tmp_path, architecture, **RAGGED)
     style = {"logprobs": 5, "temperature": 0.9}
-    requests = [request(random_ids(n), 24, seed=n, **style) for n in (250, 14, 1, 2, 3, 5, 33)]
+    requests = [request(random_ids(n), 24, seed=n, **style) for n in (125, 140, 1, 2, 3, 5, 33)]
     with int8(folder, build, threads=1, enable_prefix_caching=False) as engine:
         alone = outputs_alone(engine, requests)
         assert outputs_together(engine, requests) == alone
     with int8(folder, build, threads=3, max_num_batched_tokens=17, kv_cache_tokens=304) as engine:
-        assert outputs_together(engine, requests) == alone
+        # Both prompts fit, and not both replies.
+        assert outputs_together(engine, requests[:2]) == alone[:2]
         assert engine.status().preemptions > 0
         again = generate(engine, requests[0]) + generate(engine, requests[0])
     assert again[1].final.cached_tokens > 0
