@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from ...errors import HostlessError
 from ...frontends import LLM
 from ...ringbuf.records import MAX_TOP_LOGPROBS
-from ..command import DEFAULT_MODEL, Results, invalid, new_parser, run_benchmark, whole
+from ..command import Results, add_model, invalid, new_parser, run_benchmark, whole
 from ..figure import Figure
+from ..reference import float32_model, require_transformers
 from . import llama_cpp
-from .divergence import Logprobs, divergence, lumped_divergence
+from .divergence import Logprobs, lumped_divergence
 
 Listed = dict[int, float]
 TARGET_RATIO = 1 / 1.2
@@ -27,15 +28,16 @@ ANOTHER_MODEL = 0.2  # nats; 8 bits cost far less
 def measure(args: argparse.Namespace) -> Results:
     if bool(args.gguf) != bool(args.llama_perplexity):
         raise HostlessError("the peer needs both --gguf and --llama-perplexity; give both or none")
-    text, transformers = _read(args.text), _transformers()
+    require_transformers()
+    text = _read(args.text)
     ours: dict[str, list[Listed]] = {}
     # Our engine first: it says best what is wrong with a model.
     with LLM(args.model, **_options(args, "int8")) as llm:
-        passages = _passages(transformers, text, args)
+        passages = _passages(text, args)
         ours["int8"] = _listed(llm, passages)
     with LLM(args.model, **_options(args, "none")) as llm:
         ours["none"] = _listed(llm, passages)
-    reference = _reference(transformers, args.model, passages)
+    reference = _reference(args.model, passages)
     compared = [
         [token for token in _likeliest(row) if token in int8 and token in plain]
         for row, int8, plain in zip(reference, *ours.values(), strict=True)
@@ -43,7 +45,7 @@ def measure(args: argparse.Namespace) -> Results:
 
     def mean_divergence(rows: Any) -> float:
         return fmean(
-            lumped_divergence(expected, {token: row[token] for token in tokens})
+            lumped_divergence(expected[tokens], [row[token] for token in tokens])
             for expected, row, tokens in zip(reference, rows, compared, strict=True)
         )
 
@@ -54,7 +56,7 @@ def measure(args: argparse.Namespace) -> Results:
     if args.gguf:
         peer = _peer(args, text, passages, reference.shape)
         means["peer"] = mean_divergence(peer)
-        means["peer, every token"] = fmean(map(divergence, reference, peer))
+        means["peer, every token"] = fmean(map(_whole_divergence, reference, peer))
         if means["peer"] > ANOTHER_MODEL:
             raise invalid("--gguf is far from the model", "convert it from --model, to q8_0")
         caught = means["peer"] / means["peer, every token"]
@@ -80,24 +82,14 @@ def _read(path: str | None) -> str:
         raise HostlessError(f"cannot read --text ({error}); give a file in UTF-8") from None
 
 
-def _transformers() -> Any:
-    try:
-        import torch  # noqa: F401
-        import transformers
-    except ImportError as error:
-        raise HostlessError(
-            f"the reference needs {error.name}; run `pip install torch transformers`"
-        ) from None
-    transformers.logging.disable_progress_bar()
-    return transformers
-
-
 def _options(args: argparse.Namespace, quantization: str) -> dict[str, Any]:
     return {"device": "cpu", "quantization": quantization, "max_model_len": args.context + 1}
 
 
-def _passages(transformers: Any, text: str, args: argparse.Namespace) -> NDArray[np.int32]:
-    ids = transformers.AutoTokenizer.from_pretrained(args.model).encode(text)
+def _passages(text: str, args: argparse.Namespace) -> NDArray[np.int32]:
+    from transformers import AutoTokenizer
+
+    ids = AutoTokenizer.from_pretrained(args.model).encode(text)
     count = min(args.passages, len(ids) // args.context)
     if count < 2:
         raise HostlessError(
@@ -117,18 +109,23 @@ def _listed(llm: LLM, passages: NDArray[np.int32]) -> list[Listed]:
     ]
 
 
-def _reference(transformers: Any, name: str, passages: NDArray[np.int32]) -> Logprobs:
+def _reference(name: str, passages: NDArray[np.int32]) -> Logprobs:
     import torch
 
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model = float32_model(name)
     scored = llama_cpp.scored_positions(passages.shape[1])
-    with torch.no_grad():
-        rows = [model(torch.tensor([ids])).logits[0, scored] for ids in passages.tolist()]
+    rows = [model(torch.tensor([ids])).logits[0, scored] for ids in passages.tolist()]
     return np.concatenate([each.log_softmax(-1).numpy() for each in rows])
 
 
 def _likeliest(row: Logprobs) -> list[int]:
     return [int(token) for token in np.argpartition(-row, COMPARED)[:COMPARED]]
+
+
+def _whole_divergence(reference: Logprobs, saved: Logprobs) -> float:
+    """llama.cpp raises the least likely tokens to a floor as it saves them, so they are lumped."""
+    exact = saved > saved.min()
+    return lumped_divergence(reference[exact], saved[exact])
 
 
 def _peer(
@@ -143,8 +140,8 @@ def _peer(
 
 if __name__ == "__main__":
     parser = new_parser("quantization", __doc__)
+    add_model(parser)
     add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL, help="a Hub id or a folder")
     add("--gguf", metavar="FILE", help="the same model in q8_0, for the peer")
     add("--llama-perplexity", metavar="PATH", help="llama.cpp's program of that name")
     add("--text", metavar="FILE", help="in place of the built-in text")

@@ -1,25 +1,19 @@
 """KL divergence from the few logprobs that an API gives."""
 
-from collections.abc import Mapping
-
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-Logprobs = NDArray[np.floating]  # one for each token of the vocabulary
+Logprobs = NDArray[np.floating]
 LEAST_REST = 1e-6  # a smaller remainder is float32's rounding
 
 
-def divergence(reference: Logprobs, other: Logprobs) -> float:
-    """In nats. The terms that cancel in exact arithmetic cancel an error of normalisation here."""
-    p, q = np.float64(reference), np.float64(other)
-    return float(np.sum(np.exp(p) * (p - q - 1) + np.exp(q)))
+def lumped_divergence(reference: ArrayLike, other: ArrayLike) -> float:
+    """In nats, from the logprobs of the same tokens. All the others are lumped into one."""
+    p, q = _with_rest(reference), _with_rest(other)
+    # In exact arithmetic the last two terms cancel. Here they cancel an error of normalisation.
+    return float(np.sum(p * np.log(p / q) - p + q))
 
 
-def lumped_divergence(reference: Logprobs, listed: Mapping[int, float]) -> float:
-    """With all tokens but the listed ones lumped into one, which can only lower it."""
-    return divergence(_with_rest(reference[list(listed)]), _with_rest(np.array([*listed.values()])))
-
-
-def _with_rest(logprobs: Logprobs) -> Logprobs:
-    rest = max(1 - np.exp(logprobs, dtype=np.float64).sum(), LEAST_REST)
-    return np.append(logprobs, np.log(rest))
+def _with_rest(logprobs: ArrayLike) -> NDArray[np.float64]:
+    shares = np.exp(np.asarray(logprobs, np.float64))
+    return np.append(shares, max(1 - shares.sum(), LEAST_REST))

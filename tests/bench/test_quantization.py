@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hostless.bench.quantization.__main__ import measure
-from hostless.bench.quantization.divergence import divergence, lumped_divergence
+from hostless.bench.quantization.divergence import lumped_divergence
 from hostless.bench.quantization.llama_cpp import read_saved, score
 from hostless.errors import HostlessError
 from support import oracle
@@ -39,9 +39,8 @@ def program(folder, body):
 
 def test_lumping_keeps_only_the_divergence_between_the_lumps():
     p, q = np.log([0.5, 0.25, 0.25]), np.log([0.25, 0.7, 0.05])
-    assert divergence(p, q) == pytest.approx(np.sum(np.exp(p) * (p - q)))
-    assert lumped_divergence(p, {0: q[0]}) == pytest.approx(np.log(4 / 3) / 2)
-    assert lumped_divergence(p, dict(enumerate(q))) == pytest.approx(divergence(p, q))
+    assert lumped_divergence(p, q) == pytest.approx(np.sum(np.exp(p) * (p - q)))
+    assert lumped_divergence(p[:1], q[:1]) == pytest.approx(np.log(4 / 3) / 2)
 
 
 @pytest.mark.parametrize("damage", [lambda good: good[:-1], lambda good: b"x" + good[1:]])
