@@ -18,7 +18,8 @@ from support.engines import hosted
 from support.links import generate, request
 from support.numerics import RAGGED, edited_tensors, outputs_together, random_ids
 
-REQUESTS = [request(random_ids(length), 4, logprobs=5) for length in (1, 70)]
+# The last layer's experts see only the rows that are scored.
+REQUESTS = [request(random_ids(length), 4, logprobs=5, score_prompt=True) for length in (1, 70)]
 
 
 def write_model(folder, edit_router, **options):
