@@ -24,7 +24,7 @@ HL_FN Room room_left(const State& s, uint64_t work_limit, Room kept) {
 // The most tokens that a resident seat may add to the batch.
 HL_FN uint32_t chunk_size(const State& s, uint32_t seat, Room room) {
   const Seats& seats = s.seats;
-  const uint32_t least = s.batch.sequences == s.batch.decodes ? s.config.min_chunk : 0;
+  const uint32_t least = s.batch.sequences == s.batch.decodes ? s.config.min_chunk : 1;
   uint32_t count = StepPacer::tokens_within(s.config, seats.computed[seat], room.work);
   count = lesser(greater(count, least), lesser(seats.uncomputed(seat), room.tokens));
   if (seats.logit_rows(seat, count) <= room.rows) return count;
@@ -106,7 +106,7 @@ HL_FN void add_prompts(Team& team, State& s) {
     }
   }
   if (kept.tokens == 0) return;
-  const uint32_t count = greater(chunk_size(s, elder, room_left(s, work_limit, {})), 1u);
+  const uint32_t count = chunk_size(s, elder, room_left(s, work_limit, {}));
   add_chunk(team, s, {s.seats.entry[elder], false}, count);
 }
 

@@ -44,6 +44,7 @@ uint64_t Overload::run() {
     step();
   }
   check_all_free(engine_.state());
+  reached.preempted += engine_.state().status.preemptions;
   return engine_.decisions();
 }
 
