@@ -21,7 +21,7 @@ constexpr uint32_t kTileRows = kFusesMultiplyAdd || kHas32Registers ? 6 : 4;
 
 // As many as keep the sums in registers.
 constexpr uint32_t tile_panels(uint32_t rows) {
-  return kHas32Registers ? (rows <= 2 ? 4 : 2) : (rows == 1 ? 4 : rows == 2 ? 2 : 1);
+  return kHas32Registers ? (rows <= 2 ? 4 : 2) : (rows == 1 ? 4 : 2 * rows <= kTileRows ? 2 : 1);
 }
 
 struct PanelRow {
@@ -49,6 +49,8 @@ __attribute__((noinline)) void multiply_tile(Rows left, const Source& source, Pl
     _Pragma("GCC unroll 4") for (uint64_t k = 0; k < cursor.count; k++) {
       if constexpr (Prefetches) cursor.prefetch(k);
       HL_UNROLL for (uint32_t p = 0; p < P; p++) {
+        // Each panel loads the inputs again, because no registers are left to keep them in.
+        if constexpr (!kHas32Registers && R == 3 && P == 2) asm("" ::: "memory");
         const PanelRow right = cursor.load(k, p);
         HL_UNROLL for (uint32_t r = 0; r < R; r++) {
           const Floats input = broadcast(inputs[r][k]);
