@@ -80,7 +80,8 @@ struct FloatFormat {
     const auto* const rows = reinterpret_cast<const Element<Dtype>*>(panel);
     for (uint64_t k = 0; k < inputs; k++) {
       const PanelRow values = load_panel_row<Dtype>(rows + k * kPanelWidth);
-      to[k] = (column < kLanes ? values.low : values.high)[column % kLanes];
+      const Floats half = column < kLanes ? values.low : values.high;
+      to[k] = half[column % kLanes];
     }
   }
 
