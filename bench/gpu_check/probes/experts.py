@@ -62,7 +62,7 @@ def mixed(
     """What is added to the output. The weights are [expert][output][input]."""
     best, shares = routed(op, scores)
     sums = torch.zeros(len(values), op.output.width, dtype=torch.float64)
-    for expert in best.unique().tolist():
+    for expert in set(best.flatten().tolist()):
         rows, ranks = (best == expert).nonzero(as_tuple=True)
         gate, up = (values[rows].double() @ gate_up[expert].double().T).chunk(2, dim=1)
         sums[rows] += shares[rows, ranks, None] * ((silu(gate) * up) @ down[expert].double().T)

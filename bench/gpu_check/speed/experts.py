@@ -52,7 +52,8 @@ def _measure(rig: Rig, op: MixExperts, weights: dict[Matrix, torch.Tensor]) -> d
         arguments = tuple(scores if each == own_scores else each for each in route.arguments)
         launches += [replace(route, arguments=arguments), *others]
     seconds = rig.seconds(launches) / ROUTINGS
-    used = sum(len(routed(op, each[:, :count])[0].unique()) for each in routings) / ROUTINGS
+    choices = (routed(op, each[:, :count])[0].flatten().tolist() for each in routings)
+    used = sum(len(set(each)) for each in choices) / ROUTINGS
     parameters = sum(values.numel() for values in weights.values())
     return {
         "us": 1e6 * seconds,
