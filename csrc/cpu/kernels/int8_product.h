@@ -90,11 +90,12 @@ inline void multiply_int8(Rows left, uint32_t rows, const uint8_t* weights, uint
                           uint32_t panels, Rows out) {
   const uint64_t panel_bytes = uint64_t(groups) * kInt8.group_bytes;
   if (rows <= kTileRows) {
-    constexpr uint64_t kStreamingLeadBytes = 1024;
-    const uint32_t half = ceil_div(panels, 2u);
+    // Only a row or two wait for memory. A lone stream needs the longer lead.
+    const uint32_t half = rows <= 2 ? ceil_div(panels, 2u) : panels;
+    const uint64_t lead = rows <= 2 ? 1024 : 2048;
     for (uint32_t panel = 0; panel < half; panel++) {
       const Int8Tile tile{weights + panel * panel_bytes, groups, panel + half < panels ? half : 0,
-                          kStreamingLeadBytes, kInt8.group_bytes};
+                          lead, kInt8.group_bytes};
       int8_tile_function(rows)(left, tile, out.from(0, panel * kPanelWidth));
     }
     return;
