@@ -181,7 +181,7 @@ def test_a_request_that_is_not_finite_fails_alone(tmp_path, build, poison):
 def test_on_a_real_model(smol_model):
     requests = [
         request(random_ids(250), 12, logprobs=5),
-        request(random_ids(30), 12, logprobs=5, seed=3, **PENALISED),
+        request(random_ids(30), 24, logprobs=5, seed=3, **PENALISED),
     ]
     with hosted(smol_model, enable_prefix_caching=False, kv_cache_tokens=1024) as engine:
         alone = outputs_alone(engine, requests)
