@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ KV_MAPPING = b"/memfd:hostless-kv"
 # Positions in /proc/PID/stat, counted from the field after the command's name.
 _STATE, _PARENT = 0, 1
 _OWN_AND_REAPED_CHILDREN_TICKS = slice(11, 15)
+_USER_NICE_SYSTEM_TICKS = slice(1, 4)  # in a row of /proc/stat
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,14 @@ def cpu_seconds(root: int) -> float:
         with suppress(FileNotFoundError, ProcessLookupError):
             ticks += sum(map(int, _stat(pid)[_OWN_AND_REAPED_CHILDREN_TICKS]))
     return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def others_cpu_seconds(cpus: Collection[int]) -> float:
+    """A clock of the time that all but this process and its descendants take on those CPUs."""
+    rows = map(str.split, (PROC / "stat").read_text().splitlines())
+    names = {f"cpu{cpu}" for cpu in cpus}
+    ticks = sum(sum(map(int, row[_USER_NICE_SYSTEM_TICKS])) for row in rows if row[0] in names)
+    return ticks / os.sysconf("SC_CLK_TCK") - cpu_seconds(os.getpid())
 
 
 def threads(pid: int) -> list[int]:

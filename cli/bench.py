@@ -123,7 +123,8 @@ async def _measure(args: argparse.Namespace, trace: "Trace | None") -> "Summary"
     root, endpoint_in_url = split_url(args.url)
     async with Client(root, args.timeout, api_key(None, "OPENAI_API_KEY")) as client:
         defaults = TRACE_DEFAULTS if trace else RANDOM_DEFAULTS
-        settings = {name: getattr(args, name, default) for name, default in defaults.items()} | {
+        settings: dict[str, Any] = {name: getattr(args, name, defaults[name]) for name in defaults}
+        settings |= {
             "model": await client.choose_model(args.model),
             "endpoint": args.endpoint or endpoint_in_url or COMPLETIONS,
             "max_concurrency": args.max_concurrency,

@@ -51,6 +51,7 @@ async def measure(args: argparse.Namespace) -> Results:
 
     # One after the other, since two engines would share a GPU. Each is held against itself.
     ours = await hostless(is_peer=False)
+    peer: Streams | None
     if args.device == "cuda":
         peer_name, peer = HOST_LOOP, await hostless("--loop=host", is_peer=True)
     else:

@@ -1,11 +1,14 @@
 """The figures, for each state of the host."""
 
+from statistics import median
+
 from ..figure import Figure, RanOn
 from .streams import Streams
 from .treatments import SPINNERS, STATES
 
 RATE, KEPT = "One stream, host {}", "Speed kept, host {}"
 LLAMA_CPP, HOST_LOOP = "llama.cpp", "--loop host"
+MOST_OTHERS_CORES = 0.1
 NOTES = {
     "starved": f"The host is confined to one core, with {SPINNERS} busy processes for each CPU.",
     "frozen": "The host has had SIGSTOP since before the request was sent.",
@@ -38,6 +41,9 @@ def figures(ours: Streams, peer: Streams | None, peer_name: str, ran_on: RanOn) 
         found.append(figure(RATE.format(state), "tokens/s", rates))
     for state, note in NOTES.items():
         note += PEER_NOTES.get((peer_name, state), "") if peer else ""
+        others = max(median(s.others_cores for s in side[state]) for side in sides if side[state])
+        if others > MOST_OTHERS_CORES:
+            note += f" Other programs used {others:.1f} cores; run it again on an idle machine."
         found.append(figure(KEPT.format(state), "%", [_kept(s, state) for s in sides], note))
     for state in STATES:
         firsts = [[s.first_token_ms for s in side[state] if s.first_token_ms] for side in sides]

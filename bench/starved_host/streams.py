@@ -1,13 +1,16 @@
 """Times streams. Each is sent once the host is in its state, so it is admitted in that state."""
 
 import asyncio
+import os
 import random
+import time
 from contextlib import suppress
 
 import msgspec
 
 from ..checkpoint import Checkpoint
 from ..command import invalid
+from ..process_stats import others_cpu_seconds
 from ..prompts import PromptMaker
 from ..reply import Reply
 from ..servers import Server
@@ -25,6 +28,7 @@ class Stream(msgspec.Struct):
     tokens_per_second: float
     first_token_ms: float | None
     whole: bool
+    others_cores: float = 0  # that other programs used meanwhile
 
 
 Streams = dict[str, list[Stream]]  # by the host's state, one for each round
@@ -40,12 +44,16 @@ class Streamer:
         warm_up = await self._whole(self._tokens)
         normal = warm_up.ended_at - warm_up.sent_at
         patience = PEER_PATIENCE * normal + (1 if is_peer else PATIENCE_S)
+        cpus = host.cpus | os.sched_getaffinity(0)
         found: Streams = {state: [] for state in STATES}
         for round_number in range(rounds):
             for state in rotated(STATES, round_number):
                 async with host.held(state):
                     await asyncio.sleep(SETTLE_S)
+                    began, used = time.perf_counter(), others_cpu_seconds(cpus)
                     stream = await self._timed(patience)
+                    used = others_cpu_seconds(cpus) - used
+                    stream.others_cores = max(used, 0) / (time.perf_counter() - began)
                 found[state].append(stream)
                 if not stream.whole:
                     await self._whole(2)  # it must have been the treatment that held it up

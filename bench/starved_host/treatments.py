@@ -56,7 +56,7 @@ class Host:
 
     @asynccontextmanager
     async def _starved(self) -> AsyncIterator[None]:
-        with busy_cores(self.cpus, SPINNERS) as spinners:
+        with busy_cores(self.cpus, SPINNERS, apart=True) as spinners:
             yield
             if not all(map(process_stats.is_runnable, spinners)):
                 raise invalid("a busy process stopped spinning")

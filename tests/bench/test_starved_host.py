@@ -84,8 +84,10 @@ def test_each_side_is_held_against_its_own_idle_stream_of_that_round():
 
     ours = side(idle=[100, 50], starved=[90, 50], frozen=[100, 49])
     peer = side(idle=[20, 20], starved=[10, 5], frozen=[0, 0])
+    peer["starved"][0].others_cores = 0.6
     found = {each.name: each for each in figures(ours, peer, "llama.cpp", "real hardware")}
     starved, frozen = found["Speed kept, host starved"], found["Speed kept, host frozen"]
     assert (starved.ours, starved.peer, frozen.peer) == ([90, 100], [50, 25], [0, 0])
     assert "its arithmetic" in frozen.note
+    assert ["idle machine" in each.note for each in (starved, frozen)] == [True, False]
     assert found["A new request's first token, host frozen"].note == "llama.cpp gave none."
