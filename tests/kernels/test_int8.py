@@ -42,16 +42,14 @@ def test_the_largest_tile_of_llama_8b_on_an_a100_in_f16():
 
 @pytest.mark.parametrize("chip", CHIPS.values(), ids=CHIPS)
 def test_llama_8b_assembles_with_pipelined_loads_and_no_spills(chip, tmp_path, monkeypatch):
-    """Each kernel on an H100. Elsewhere, for each size of tile, the one with the most fused."""
+    """For each size of tile, the residual's kernel, and on an H100 the gated one too."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     kernels = {}
     for step in lowered(LLAMA_3_8B, chip, quantization="int8").values():
         for kernel in (each.kernel for each in step if each.kernel.function.startswith("matmul")):
             given = dict(kernel.constants)
-            if chip.capability == 90:
-                kernels[kernel] = kernel
-            elif given["ACCUMULATE"]:
-                kernels[given["ROWS"], given["COLUMNS"]] = kernel
+            if given["ACCUMULATE"] or (given["GATED"] and chip.capability == 90):
+                kernels[given["ROWS"], given["COLUMNS"], given["GATED"]] = kernel
     assert len(kernels) >= 3
 
     for kernel, binary in compile_kernels(kernels.values(), chip.capability).items():

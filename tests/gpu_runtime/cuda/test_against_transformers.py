@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -14,13 +15,9 @@ from support.quantised import dequantised_copy
 
 pytestmark = pytest.mark.slow
 
-# Granite adds only scales, and the other three share their kernels.
-ONE_LOOP = {
-    "granite": ["persistent"],
-    "granitemoe": ["persistent"],
-    "mixtral": ["graph"],
-    "qwen3_moe": ["host"],
-}
+# A loop only orders a step's launches, whatever they are. So Llama takes all, and the others one.
+OTHERS = [name for name in ARCHITECTURES if name != "llama"]
+CASES = [*(("llama", loop) for loop in LOOPS), *zip(OTHERS, cycle(LOOPS))]
 
 
 class Counters:
@@ -75,14 +72,12 @@ def exercise(server):
     assert status.free_blocks == status.total_blocks
 
 
-@pytest.mark.parametrize(
-    ("architecture", "loop"),
-    [(name, loop) for name in ARCHITECTURES for loop in ONE_LOOP.get(name, LOOPS)],
-)
+@pytest.mark.parametrize(("architecture", "loop"), CASES)
 def test_logprobs_agree_when_chunked_cached_batched_preempted_and_beside_a_cancel(
     tmp_path, architecture, loop
 ):
-    with gpu_server(write_gpu_model(tmp_path, architecture), loop) as server:
+    # With drafts, a model that repeats itself ends its requests before they crowd each other.
+    with gpu_server(write_gpu_model(tmp_path, architecture), loop, "--speculate", "off") as server:
         exercise(server)
     server.assert_agrees()
 
