@@ -86,7 +86,7 @@ def _ratios(title: str, parts: dict[str, list[Figure]]) -> Canvas | None:
         axes.get_yticklabels()[index].set_fontweight("bold")
     axes.tick_params(axis="y", length=0)
     widest = max(max(figure.ratio or 0, figure.target_ratio or 0, 1) for _, figure in rows)
-    axes.set(xlim=(0, 1.45 * widest), ylim=(place + 0.7, 0.5), xlabel="times better than the peer")
+    axes.set(xlim=(0, 1.6 * widest), ylim=(place + 0.7, 0.5), xlabel="times better than the peer")
     if any(figure.target_ratio for _, figure in rows):
         keys = [
             Patch(color=OURS),
