@@ -18,8 +18,6 @@ class Mixture {
         down_panels_(ceil_div(op.output.width, kPanelWidth)),
         arena_(memory),
         routing_(arena_, op.experts, rows) {
-    const uint64_t most_tasks = ceil_div(greater(gate_up_panels_, down_panels_), kLeastPanels);
-    arena_.carve(tasks_, routing_.most_groups() * most_tasks);
     arena_.carve(activated_, routing_.slots(), gate_up_panels_ * kLanes);
     arena_.carve(results_, routing_.slots(), down_panels_ * kPanelWidth);
   }
@@ -35,13 +33,6 @@ class Mixture {
   }
 
  private:
-  static constexpr uint32_t kLeastPanels = 4;
-
-  struct Task {
-    const Group* group;
-    uint32_t first_panel, end_panel;
-  };
-
   void gate_up(const Step& step) {
     const Rows inputs = step.rows(op_.input);
     multiply_groups(
@@ -80,49 +71,29 @@ class Mixture {
   template <class Input, class Write>
   void multiply_groups(const Step& step, const PackedMatrix& matrix, uint32_t panels, Input input,
                        Write write) {
-    step.pool.run(plan_tasks(step.pool.threads(), panels), [&](uint32_t index, uint32_t thread) {
-      const Task task = tasks_[index];
-      const Group group = *task.group;
+    // Tasks are small, so that the threads end together however uneven the groups are.
+    constexpr uint32_t kTaskPanels = 4;
+    const uint32_t group_tasks = ceil_div(panels, kTaskPanels);
+    const uint32_t tasks = routing_.groups() * group_tasks;
+    step.pool.run_in_stretches(tasks, [&](uint32_t task, uint32_t thread) {
+      const Group group = routing_.group(task / group_tasks);
+      const uint32_t panel = task % group_tasks * kTaskPanels;
+      const uint32_t count = lesser(kTaskPanels, panels - panel);
       const auto row_at = [&](uint32_t i) { return input(group.first_slot + i); };
-      for (uint32_t panel = task.first_panel; panel < task.end_panel; panel += kMostTaskPanels) {
-        const uint32_t count = lesser(kMostTaskPanels, task.end_panel - panel);
-        const Rows sums = multiply_panels(step, thread, group.first_slot, group.rows, row_at,
-                                          matrix, group.expert * panels + panel, count);
-        for (uint32_t i = 0; i < group.rows; i++) {
-          for (uint32_t p = 0; p < count; p++) {
-            write(group.first_slot + i, panel + p, sums[i] + p * kPanelWidth);
-          }
+      const Rows sums = multiply_panels(step, thread, group.first_slot, group.rows, row_at, matrix,
+                                        group.expert * panels + panel, count);
+      for (uint32_t i = 0; i < group.rows; i++) {
+        for (uint32_t p = 0; p < count; p++) {
+          write(group.first_slot + i, panel + p, sums[i] + p * kPanelWidth);
         }
       }
     });
-  }
-
-  // Each task takes a fixed part of the work that is left. So the first stream whole experts, and
-  // the last are small enough for the threads to end together, however uneven the groups are.
-  uint32_t plan_tasks(uint32_t threads, uint32_t panels) {
-    // With fewer rows than a tile, a panel takes as long as memory needs to deliver it.
-    const auto panel_cost = [](const Group& group) { return greater(group.rows, kTileRows); };
-    uint64_t left = 0;
-    for (const Group& group : routing_) left += uint64_t(panel_cost(group)) * panels;
-    uint32_t count = 0;
-    for (const Group& group : routing_) {
-      for (uint32_t panel = 0; panel < panels;) {
-        const uint64_t fair = left / (2 * threads * panel_cost(group) * kLeastPanels);
-        const uint64_t wanted = greater<uint64_t>(fair, 1) * kLeastPanels;
-        const uint32_t taken = uint32_t(lesser<uint64_t>(wanted, panels - panel));
-        tasks_[count++] = {&group, panel, panel + taken};
-        left -= uint64_t(panel_cost(group)) * taken;
-        panel += taken;
-      }
-    }
-    return count;
   }
 
   const HlOperation& op_;
   uint32_t rows_, gate_up_panels_, down_panels_;
   Arena arena_;
   Routing routing_;
-  Task* tasks_;
   Table<float> activated_, results_;  // a row for each slot
 };
 

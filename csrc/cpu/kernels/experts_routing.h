@@ -55,13 +55,10 @@ class Routing {
     arena.carve(choices_, slots());
     arena.carve(slot_rows_, slots());
     arena.carve(next_slot_, experts.scores.width);
-    arena.carve(groups_, most_groups());
+    arena.carve(groups_, experts.scores.width + slots() / kTaskRows);
   }
 
   uint32_t slots() const { return rows_ * experts_.chosen; }
-  uint32_t most_groups() const {
-    return lesser(slots(), experts_.scores.width + slots() / kTaskRows);
-  }
 
   void route(const Step& step) {
     const Rows scores = step.rows(experts_.scores);
@@ -72,8 +69,8 @@ class Routing {
   }
 
   // These hold once it has routed. An expert with no rows is in no group.
-  const Group* begin() const { return groups_; }
-  const Group* end() const { return groups_ + group_count_; }
+  uint32_t groups() const { return group_count_; }
+  Group group(uint32_t index) const { return groups_[index]; }
   const Choice* choices(uint32_t row) const { return choices_ + row * experts_.chosen; }
   uint32_t row_in(uint32_t slot) const { return slot_rows_[slot]; }
 
