@@ -137,9 +137,9 @@ async def measure(args: argparse.Namespace) -> Results:
     async with AsyncExitStack() as stack:
         servers = []
         for mode in "auto", "off":
-            flags = "--device", args.device, "--speculate", mode
+            flags = ["--device", args.device, "--speculate", mode]
             if args.device == "cuda":
-                flags += "--gpu-memory-utilization", "0.4"
+                flags += ["--gpu-memory-utilization", "0.4"]  # both are on one GPU
             launch = serve_launch(args.model, *flags, name=f"--speculate {mode}")
             servers.append(await stack.enter_async_context(running(launch)))
         on, off = servers
