@@ -95,7 +95,8 @@ def run_benchmark(measure: Measure, args: argparse.Namespace) -> NoReturn:
         started = measure(args)
         results = started if isinstance(started, Results) else uvloop.run(_cancellable(started))
         if results.figures:
-            print(format_figures(results.figures), flush=True)
+            with suppress(BrokenPipeError):  # as under `| head`
+                print(format_figures(results.figures), flush=True)
         if path:
             write_json(
                 path, {"settings": vars(args), "figures": results.figures, **results.details}
