@@ -54,10 +54,10 @@ HL_FN void plan_batch(Team& team, State& s) {
   });
   take_in_pulls(team, s);
   grow_block_tables(team, s);
-  review_shares(team, s);
+  const Turn first = review_shares(team, s);
   add_decodes(team, s);
   charge_decodes(team, s);
-  add_prompts(team, s);
+  if (first.id != kNone) add_prompts(team, s, first);
   post_pulls(team, s);
 }
 

@@ -8,6 +8,7 @@ namespace hl {
 
 // A prompt gives way to shorter ones for this many times as long as the rest of it would take.
 constexpr uint64_t kStretch = 16;
+constexpr int32_t kBestPriority = -2147483647 - 1;
 
 // Who may have a turn. It narrows within a step, once a request has to wait for a seat or blocks.
 enum class Scope : uint32_t { kAll, kSeated, kResident };
@@ -72,13 +73,16 @@ class Contenders {
 };
 
 // For a tenant's oldest contender, which `best` outranks in priority. Returns whether that has gone
-// on for too long, in which case the oldest now has the same priority.
-HL_FN bool raise_if_overdue(State& s, Standing& oldest, const Standing& best) {
+// on for too long, in which case the oldest now has the same priority. The second time it gets the
+// best there is, or ever better ones would keep it back for good.
+HL_FN bool raise_if_overdue(State& s, uint32_t id, const Standing& best) {
+  Standing& oldest = s.inbox.standings[id];
   uint64_t& since_ns = s.accounts.all[oldest.account].passed_over_ns;
   const uint64_t now_ns = s.inbox.clock_ns(s.polled_at_ns);
   if (since_ns < oldest.arrival_ns) since_ns = now_ns;
   if (now_ns - since_ns <= s.config.priority_patience_ns) return false;
-  oldest.priority = best.priority;
+  const bool raised_before = oldest.priority < s.inbox.entries[id].request.priority;
+  oldest.priority = raised_before ? kBestPriority : best.priority;
   since_ns = 0;
   return true;
 }
@@ -93,7 +97,7 @@ HL_FN Turn next_turn(Team& team, State& s, Scope scope) {
   });
   if (!fair || oldest == kNone) return {oldest, false};
 
-  Standing* const standings = s.inbox.standings;
+  const Standing* const standings = s.inbox.standings;
   const uint32_t account = standings[oldest].account;
   for (;;) {  // twice at most
     const uint32_t best = contenders.least(team, [&](const Standing& standing) {
@@ -102,7 +106,7 @@ HL_FN Turn next_turn(Team& team, State& s, Scope scope) {
     });
     if (scope != Scope::kAll) return {best, false};  // the tenant's oldest may be out of scope
     if (standings[best].priority == standings[oldest].priority) return {best, true};
-    if (!team.decide([&] { return raise_if_overdue(s, standings[oldest], standings[best]); })) {
+    if (!team.decide([&] { return raise_if_overdue(s, oldest, standings[best]); })) {
       return {best, false};
     }
   }
@@ -111,8 +115,9 @@ HL_FN Turn next_turn(Team& team, State& s, Scope scope) {
 // For a seat that has just become resident, or been given a chunk of `tokens`.
 HL_FN void charge_turn(State& s, Turn turn, uint32_t seat, uint32_t tokens) {
   Standing& standing = s.inbox.standings[turn.id];
-  standing.work =
-      StepPacer::work(s.config, s.seats.computed[seat] + tokens, s.seats.uncomputed(seat) - tokens);
+  const uint32_t first =
+      greater(s.seats.computed[seat] + tokens, s.seats.awaited_blocks[seat] * HL_BLOCK_TOKENS);
+  standing.work = StepPacer::work(s.config, first, s.seats.length[seat] - first);
   Account& account = s.accounts.all[standing.account];
   account.service = s.accounts.service(standing.account) + tokens;
   if (turn.heeds_oldest) account.passed_over_ns = 0;

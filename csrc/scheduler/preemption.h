@@ -120,14 +120,19 @@ HL_FN void make_room(Team& team, State& s, uint32_t id) {
   } while (lacks_room());
 }
 
-// Once in each step, before any request is in its batch.
+// Once in each step, before any request is in its batch. Returns the step's first turn. That is not
+// chosen again, or a request that has just given way might take the room back.
 template <class Team>
-HL_FN void review_shares(Team& team, State& s) {
-  if (!by_priority(s.config)) return;
-  const uint32_t id = next_turn(team, s, Scope::kAll).id;
-  if (id == kNone) return s.accounts.forgive(team);
-  team.once([&] { s.accounts.floor = s.accounts.service(s.inbox.standings[id].account); });
-  make_room(team, s, id);
+HL_FN Turn review_shares(Team& team, State& s) {
+  const Turn turn = next_turn(team, s, Scope::kAll);
+  if (!by_priority(s.config)) return turn;
+  if (turn.id == kNone) {
+    s.accounts.forgive(team);
+  } else {
+    team.once([&] { s.accounts.floor = s.accounts.service(s.inbox.standings[turn.id].account); });
+    make_room(team, s, turn.id);
+  }
+  return turn;
 }
 
 }  // namespace hl

@@ -51,13 +51,15 @@ HL_FN void add_chunk(Team& team, State& s, Turn turn, uint32_t count) {
   team.for_each(count, [&](uint32_t offset) { describe_token(s, sequence, offset); });
 }
 
-// The next request with a prompt to compute, made resident. Where one has to wait for a seat or for
-// blocks, `scope` narrows, so that no other takes what it waits for.
+// The next request with a prompt to compute, made resident; `chosen` is tried first, if it is one.
+// Where one has to wait for a seat or for blocks, `scope` narrows, so that no other takes what it
+// waits for.
 template <class Team>
-HL_FN Turn next_prompt(Team& team, State& s, Scope& scope) {
+HL_FN Turn next_prompt(Team& team, State& s, Scope& scope, Turn& chosen) {
   const Seats& seats = s.seats;
   for (;;) {  // each round narrows the scope, hands a seat back, or leaves one to its mover
-    const Turn turn = next_turn(team, s, scope);
+    const Turn turn = chosen.id != kNone ? chosen : next_turn(team, s, scope);
+    chosen.id = kNone;
     if (turn.id == kNone) return turn;
     const Entry& entry = s.inbox.entries[turn.id];
     if (entry.seat == kNone && !give_seat(team, s, turn.id)) {
@@ -76,7 +78,7 @@ HL_FN Turn next_prompt(Team& team, State& s, Scope& scope) {
 }
 
 template <class Team>
-HL_FN void add_prompts(Team& team, State& s) {
+HL_FN void add_prompts(Team& team, State& s, Turn first) {
   const Batch& batch = s.batch;
   uint64_t work_limit =
       s.pacer.planned_work + s.pacer.prefill_budget(s.config, s.pacer.planned_work);
@@ -90,7 +92,7 @@ HL_FN void add_prompts(Team& team, State& s) {
     const Room room = room_left(s, work_limit, kept);
     const bool begun = batch.sequences > batch.decodes;
     if (room.tokens == 0 || (begun && room.work < s.config.attention_parity)) break;
-    const Turn turn = next_prompt(team, s, scope);
+    const Turn turn = next_prompt(team, s, scope, first);
     if (turn.id == kNone) break;
     const uint32_t seat = s.inbox.entries[turn.id].seat;
     const Room left = room_left(s, work_limit, seat == elder ? Room{} : kept);

@@ -166,6 +166,20 @@ TEST(an_urgent_request_or_another_tenants_takes_blocks_that_are_all_held) {
   }
 }
 
+TEST(blocks_that_are_taken_for_a_request_go_to_it_though_it_is_the_younger_of_equals) {
+  Rig rig(with_seats(4, 19));
+  const auto streams =
+      fill_seats(rig, {counting(0, 66, 12), counting(100, 66, 12), counting(200, 66, 12)});
+  rig.run(ranked(counting(800, 15), 0, 2));  // which leaves both tenants at the floor
+  Job claimant = ranked(counting(900, 40), 0, 2);
+  rig.step();
+  rig.b.submit(claimant);
+  rig.step_until([&] { return rig.s.status.preemptions > 0; });
+  CHECK(claimant.reason != 0);
+  rig.finish(streams[2]);
+  CHECK_EQ(rig.s.status.preemptions, 1);
+}
+
 TEST(out_of_blocks_the_tenant_that_holds_most_gives_way_and_not_the_youngest) {
   Rig rig(with_seats(4, 9));
   const auto streams = fill_seats(
@@ -188,6 +202,23 @@ TEST(a_request_that_better_priorities_keep_back_is_raised_after_the_patience) {
     return meek.reason != 0;
   });
   CHECK(rig.now_ns - arrived_ns > patience_ns && rig.now_ns - arrived_ns < patience_ns * 11 / 10);
+}
+
+TEST(ever_better_priorities_keep_no_request_back_for_good) {
+  Rig rig(with_seats(1));
+  rig.ns_per_work = 1000;
+  Job running = counting(0, 10, 2500), meek = counting(100, 10);
+  std::deque<Job> urgent;
+  rig.a.submit(running);
+  rig.a.submit(meek);
+  // The seat is taken whenever the patience runs out, and the newest always outranks the others.
+  rig.step_until([&] {
+    if (!urgent.empty() && !urgent.back().reason) rig.b.cancel(urgent.back());
+    rig.b.submit(urgent.emplace_back(ranked(counting(200, 10), -1 - int32_t(urgent.size()))));
+    return running.reason != 0;
+  });
+  rig.step();
+  CHECK(meek.reason != 0);
 }
 
 }  // namespace hl::test

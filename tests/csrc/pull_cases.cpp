@@ -14,6 +14,13 @@ TEST(pulled_blocks_count_as_cached_and_are_not_computed) {
   rig.settle();
 }
 
+TEST(a_prompt_whose_blocks_are_on_their_way_still_counts_as_short) {
+  PullRig rig;
+  Job job = counting(0, 160);
+  rig.begin_copy(job);
+  CHECK_EQ(rig.s.standing_of(rig.s.seats.by_age[0]).work, StepPacer::work(rig.s.config, 144, 16));
+}
+
 TEST(a_prefix_above_the_cap_comes_in_instalments) {
   PullRig rig(node_shape(64, 4));
   rig.run(rig.source, counting(0, 161));
