@@ -11,6 +11,8 @@ from .flight import Flight
 STRETCH = 16
 # After this many requests in a row have passed a worse priority, the oldest gets theirs.
 MOST_PASSES = 8
+# The second time it gets this, or ever better priorities would keep it back for good.
+_BEFORE_ALL = -(2**31) - 1
 
 _rank = attrgetter("priority", "due", "number")
 
@@ -44,7 +46,8 @@ class _Line:
             self.passes = 0
             oldest = min((f for f in self if f.priority > priority), key=attrgetter("number"))
             self.remove(oldest)
-            oldest.priority = priority
+            raised_before = oldest.priority < oldest.request.priority
+            oldest.priority = _BEFORE_ALL if raised_before else priority
             self.add(oldest)
 
 

@@ -154,9 +154,9 @@ class Dispatcher:
         assert flight.progress.submitted_at is not None
         handle = Handle(self._free_indexes[-1], self._generation)
         mask_slot = self._free_mask_slots[-1] if flight.request.masked else 0
-        records = flight.encoded.records(
-            handle, mask_slot, self._clock() - flight.progress.submitted_at
-        )
+        # An age is exact only to within a step, which would upset first come, first served.
+        waited = self._clock() - flight.progress.submitted_at if self._policy == "priority" else 0
+        records = flight.encoded.records(handle, mask_slot, waited)
         if not self._channel.stage(next(records)):
             return False
         self._backlog.discard(flight, sent=True)

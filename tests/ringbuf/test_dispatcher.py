@@ -109,6 +109,26 @@ def test_a_request_is_passed_only_so_often(fields, most_passes):
     assert link.labels.index(1) > most_passes * 3 / 4
 
 
+def test_ever_better_priorities_keep_no_request_back_for_good():
+    link = Connection(handles=1)
+    link.submit()
+    link.submit(1)
+    for step in range(1, 2 * MOST_PASSES + 2):
+        link.submit(priority=-step)
+        link.end(link.sent[-1])
+    assert (link.labels[-1], link.sent[-1].priority) == (1, 0)
+
+
+def test_first_come_first_served_no_age_puts_a_request_ahead_of_one_sent_before_it():
+    """A device that is in a step reads both at one time."""
+    link = Connection("fcfs")
+    link.submit()
+    link.dispatcher.submit(request([1], 1), link)
+    link.now = 0.002
+    link.dispatcher.send()
+    assert [record.waited_ms for record in link.sent] == [0, 0]
+
+
 def test_priority_account_and_age_go_with_a_request_that_is_returned_or_moved():
     first, second, progress = Connection(), Connection(), Progress()
     first.submit(progress=progress, account="a", priority=-(2**31))
