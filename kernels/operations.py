@@ -111,8 +111,8 @@ class MixExperts:
     """Routes each row to `chosen` experts, and adds share * down(gate_up(row)) of each to `output`.
 
     A row's experts are those with the highest `scores`; of equal scores the lower index wins. Their
-    shares are a softmax over the chosen scores if `renormalise`, and else over all the scores. A row
-    with a NaN score still gets `chosen` different experts, and its output is NaN.
+    shares are a softmax over the chosen scores if `renormalise`, and else over all the scores. A
+    row with a NaN score still gets `chosen` different experts, and its output is NaN.
 
     A device groups the rows by expert in memory of its own, reads only the experts that have rows,
     and adds a row's experts in an order that no other row affects.
