@@ -13,6 +13,8 @@ if(TARGET kernels_avx512)
   target_link_libraries(hostless-cpu-device-wide PRIVATE
     cpu_device hostless kernels_portable kernels_avx2 kernels_wide)
   list(APPEND kernel_builds kernels_wide)
+  # The installed device uses VNNI where it can, so these builds cover the other way.
+  target_compile_definitions(kernels_avx512 PRIVATE HL_WITHOUT_VNNI)
 endif()
 
 foreach(kernels IN LISTS kernel_builds)

@@ -27,7 +27,7 @@ struct Int8Tile {
 };
 
 // Adds one group's products to `out`, and prefetches a group's worth of bytes from `ahead`.
-template <uint32_t R>
+template <uint32_t R, bool Vnni>
 HL_INLINE void add_group(Rows left, uint64_t index, const uint8_t* weights, const uint8_t* ahead,
                          Rows out) {
   constexpr uint32_t kLinePairs = kCacheLine / kInt8.pair_bytes;
@@ -40,8 +40,8 @@ HL_INLINE void add_group(Rows left, uint64_t index, const uint8_t* weights, cons
       const uint8_t* const at = weights + kInt8.values_at + k * kInt8.pair_bytes;
       const Pairs first = load_pairs(at), second = load_pairs(at + sizeof(BytePairs));
       HL_UNROLL for (uint32_t r = 0; r < R; r++) {
-        low[r] = add_products(low[r], first, group(r)->pairs[k]);
-        high[r] = add_products(high[r], second, group(r)->pairs[k]);
+        low[r] = add_products_by<Vnni>(low[r], first, group(r)->pairs[k]);
+        high[r] = add_products_by<Vnni>(high[r], second, group(r)->pairs[k]);
       }
     }
   }
@@ -57,7 +57,7 @@ HL_INLINE void add_group(Rows left, uint64_t index, const uint8_t* weights, cons
   }
 }
 
-template <uint32_t R>
+template <uint32_t R, bool Vnni>
 __attribute__((noinline)) void multiply_int8_tile(Rows left, Int8Tile tile, Rows out) {
   const uint32_t paired = tile.second > 0;
   const uint64_t apart = uint64_t(tile.second) * tile.groups * kInt8.group_bytes;
@@ -65,8 +65,9 @@ __attribute__((noinline)) void multiply_int8_tile(Rows left, Int8Tile tile, Rows
   for (uint64_t turn = 0; turn < tile.groups << paired; turn++) {
     const uint64_t group = turn >> paired, stream = turn & paired;
     const uint8_t* const start = tile.weights + stream * apart;
-    add_group<R>(left, group, start + group * kInt8.group_bytes,
-                 start + tile.lead + group * tile.prefetch_step, {sums[stream][0], kPanelWidth});
+    add_group<R, Vnni>(left, group, start + group * kInt8.group_bytes,
+                       start + tile.lead + group * tile.prefetch_step,
+                       {sums[stream][0], kPanelWidth});
   }
   for (uint32_t stream = 0; stream <= paired; stream++) {
     HL_UNROLL for (uint32_t r = 0; r < R; r++) {
@@ -82,7 +83,7 @@ HL_INLINE auto int8_tile_function(uint32_t rows) {
   if constexpr (R > 1) {
     if (rows < R) return int8_tile_function<R - 1>(rows);
   }
-  return &multiply_int8_tile<R>;
+  return has_vnni() ? &multiply_int8_tile<R, kMayUseVnni> : &multiply_int8_tile<R, false>;
 }
 
 // out = left @ panels, where the rows of `left` are RowGroups. Writes whole panels.

@@ -73,4 +73,31 @@ HL_INLINE Integers add_products(Integers sum, Pairs pairs, int32_t two) {
 
 #endif
 
+#if defined(HL_AVX512) && !defined(HL_WITHOUT_VNNI)
+
+constexpr bool kMayUseVnni = true;
+
+inline bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
+
+// In assembly, because the intrinsic needs a flag that would let the compiler use VNNI anywhere.
+template <bool Vnni>
+HL_INLINE Integers add_products_by(Integers sum, Pairs pairs, int32_t two) {
+  if constexpr (!Vnni) return add_products(sum, pairs, two);
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(pairs), "v"(_mm512_set1_epi32(two)));
+  return sum;
+}
+
+#else
+
+constexpr bool kMayUseVnni = false;
+
+inline bool has_vnni() { return false; }
+
+template <bool Vnni>
+HL_INLINE Integers add_products_by(Integers sum, Pairs pairs, int32_t two) {
+  return add_products(sum, pairs, two);
+}
+
+#endif
+
 }  // namespace hl::cpu::HL_BUILD
