@@ -59,9 +59,8 @@ class Run:
         self._ready = deque(self.generations[:: job.n])
         self._turn: asyncio.Handle | None = None
         self._tenant = requests[0].account
-        admission.enter(
-            len(requests), self._tenant, len(fleet.engines) if admission.is_shared else 1
-        )
+        engines = len(fleet.engines) if admission.is_shared else 1
+        admission.enter(len(requests), self._tenant, fleet, engines)
         running.add(self)
         self._start_some()
         if self.error:
@@ -124,7 +123,7 @@ class Run:
         if self._turn is not None:
             self._turn.cancel()
         if self._queued:
-            self._admission.leave(self._queued, self._tenant)
+            self._admission.leave(self._queued, self._tenant, self._fleet)
         for generation in self.generations:
             generation.end(failed=self.error is not None)
         self._running.discard(self)
@@ -133,7 +132,7 @@ class Run:
     def on_prompt_done(self, generation: Generation) -> None:
         self.first_token_at = self.first_token_at or time.monotonic()
         self._queued -= 1
-        self._admission.leave(1, self._tenant)
+        self._admission.leave(1, self._tenant, self._fleet)
         if self.job.n > 1 and generation.index % self.job.n == 0:
             self._ready.extendleft(reversed(self._choices_with(generation)[1:]))
             self._take_a_turn()

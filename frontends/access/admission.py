@@ -1,5 +1,6 @@
 """Bounds the queue: the choices that have been accepted and have no token yet."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ...nic.link import MOST_QUEUED_REQUESTS
@@ -23,6 +24,8 @@ class Admission:
         self._of_tenants = board.queued_of_tenants[board.worker]
         tenants = dict.fromkeys(map(tenant_of, api_keys))
         self._places = {tenant: at % TENANT_COUNTS for at, tenant in enumerate(tenants)}
+        # This worker's choices by model, whose engines' links each have a bound of their own.
+        self._at_models: dict[object, Counter[int]] = {}
 
     @property
     def queued(self) -> int:
@@ -32,24 +35,31 @@ class Admission:
     def is_shared(self) -> bool:
         return len(self._places) > 1
 
-    def enter(self, choices: int, tenant: str = "", engines: int = 1) -> None:
+    def enter(self, choices: int, tenant: str = "", model: object = None, engines: int = 1) -> None:
         """Takes all of a request's choices, or none. Each of them must `leave`."""
         if self._most is not None and (queued := self.queued) + choices > self._most:
             raise self._refusal(choices, queued, self._most)
         place = self._places.get(tenant, 0)
         if self.is_shared:
-            room_here = MOST_QUEUED_REQUESTS * engines - self._queued[self._worker]
-            _check_share(choices, self._of_tenants[place], room_here)
+            here = self._at_models.get(model) or Counter()
+            _check_share(choices, here[place], MOST_QUEUED_REQUESTS * engines - here.total())
             if self._most is not None:
                 held = sum(counts[place] for counts in self._board.queued_of_tenants)
                 _check_share(choices, held, self._most - self.queued)
+            here[place] += choices
+            self._at_models[model] = here
         self._queued[self._worker] += choices
         self._of_tenants[place] += choices
 
-    def leave(self, choices: int = 1, tenant: str = "") -> None:
+    def leave(self, choices: int = 1, tenant: str = "", model: object = None) -> None:
         """At a choice's first token, or at its end if it had none."""
+        place = self._places.get(tenant, 0)
         self._queued[self._worker] -= choices
-        self._of_tenants[self._places.get(tenant, 0)] -= choices
+        self._of_tenants[place] -= choices
+        if here := self._at_models.get(model):
+            here[place] -= choices
+            if not here.total():
+                del self._at_models[model]
 
     @staticmethod
     def _refusal(choices: int, queued: int, most: int) -> ApiError:

@@ -95,4 +95,15 @@ def test_one_of_several_keys_leaves_room_for_the_others(most, share):
     first.leave(share, flood)
     first.enter(share // 2, flood)
     boards[1].forget(0)
-    first.enter(share, flood)
+    restarted = Admission(most, boards[0], ["a", "b"])
+    restarted.enter(share, flood)
+
+
+def test_one_models_queue_takes_no_room_from_another():
+    admission = Admission(api_keys=["a", "b"])
+    tenant = tenant_of("a")
+    admission.enter(20_000, tenant, "large", engines=8)
+    admission.enter(1, tenant, "small")
+    admission.enter(3000, tenant, "small")
+    with pytest.raises(ApiError, match="has 3001 choices waiting"):
+        admission.enter(1000, tenant, "small")
