@@ -94,6 +94,18 @@ def test_with_a_stop_id_or_the_end_of_min_tokens_inside_a_draft(on, off, least):
     assert (reply.ids, reply.final.reason) == ([OFTEN] * least + [STOP], End.STOP)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("architecture", "shape", "quantization"),
+    [("mistral", {"sliding_window": 20}, "none"), ("granitemoe", {}, "int8")],
+)
+def test_with_a_sliding_window_or_int8_experts(tmp_path, architecture, shape, quantization):
+    folder = write_tiny_model(tmp_path, architecture, **RAGGED | shape)
+    options = {"role": "both", "max_model_len": CONTEXT, "quantization": quantization}
+    with hosted(folder, **options) as on, hosted(folder, speculate="off", **options) as off:
+        compare(on, off, *(repetitive(length, 90, **STYLES["sampled"]) for length in (5, 60)))
+
+
 def test_after_a_scored_prompt(on, off):
     compare(on, off, repetitive(40, 60, score_prompt=True, **STYLES["penalised"]))
 
