@@ -48,8 +48,9 @@ def etcd():
 def stand_in_etcd(folder, script):
     """A role that starts in no time: a healthy server, after `script`. Also gives its variables."""
     program = folder / "etcd"
+    # Not the virtualenv's link: a space in the checkout's path would cut this line short.
     program.write_text(
-        f"#!{sys.executable} -SE\n"
+        f"#!{os.path.realpath(sys.executable)} -SE\n"
         "import os, signal, socket, sys\n"
         f"{script}\n"
         "server = socket.create_server(('127.0.0.1', int(sys.argv[1])))\n"
