@@ -1,5 +1,6 @@
 import json
 import sys
+from argparse import Namespace
 
 import msgspec
 import pytest
@@ -9,7 +10,7 @@ from hostless.bench.simulator.profile import read_profile
 from hostless.cli.parser import parse
 from hostless.errors import HostlessError
 from support.processes import run_hostless
-from support.simulated import PROFILE, request, workload
+from support.simulated import PROFILE
 
 CLUSTER = """
 model = "round"
@@ -158,6 +159,8 @@ def test_a_profile_is_measured_on_a_real_engine_once(simulate, tmp_path, tiny_mo
     assert json.loads(first.stdout)["figures"]["completed"] == 40
 
 
-def test_the_benchmark_of_reuse_compares_four_clusters():
-    table = reuse.compare(workload(*(request(n, n % 3, 2000) for n in range(12))))
-    assert [line.count("100.0%") > 0 for line in table.splitlines()[1:5]] == [True] * 4
+def test_the_benchmark_of_reuse_compares_four_clusters(tmp_path):
+    write_trace(trace := tmp_path / "trace.jsonl", range(0, 12_000, 1000))
+    figures = reuse.measure(Namespace(trace=str(trace))).figures
+    assert [figure.ours for figure in figures] == [[100]] * 4
+    assert [figure.met for figure in figures] == [True, None, None, None]
