@@ -1,6 +1,7 @@
 // One engine: its memory, the host's part, and a device that is checked after every call.
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <set>
 
@@ -65,8 +66,12 @@ class Engine {
 
   void poll(uint64_t now_ns) {
     device_->poll(now_ns);
+    clock_ns_.store(now_ns, std::memory_order_relaxed);
     check_ownership(state());
   }
+
+  // The time of the last poll. Unlike `state`, a frontend on another thread may read it.
+  uint64_t clock_ns() const { return clock_ns_.load(std::memory_order_relaxed); }
 
   bool plan(uint64_t now_ns) { return check_plan(device_->plan(now_ns)); }
 
@@ -168,6 +173,7 @@ class Engine {
   const SchedulerMemory memory_;
   HlControl& control_ = *memory_.control;
   uint64_t last_epoch_ = 1;
+  std::atomic<uint64_t> clock_ns_{0};
   FakeModel model_;
   std::optional<KvAudit> audit_;
 

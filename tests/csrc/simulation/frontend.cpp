@@ -105,7 +105,7 @@ bool Frontend::start_next() {
 
   const HlHandle handle{free_indexes_.back(), generation_};
   const uint32_t mask_slot = job.grammar ? free_mask_slots_.back() : 0;
-  const uint64_t now_ns = link.engine.state().polled_at_ns;
+  const uint64_t now_ns = link.engine.clock_ns();
   job.first_sent_ns = lesser(job.first_sent_ns.value_or(now_ns), now_ns);
   job.waited_ms = uint32_t((now_ns - *job.first_sent_ns) / 1000000);
   const std::vector<Record> records = encode(job, handle, part_words_, mask_slot);
