@@ -67,7 +67,9 @@ def fill(engine, prompts, blocks):
     """Blocks the caller's loop, so that its watcher sees nothing meanwhile. Gives the last."""
     tokens = [random.Random(next(SEEDS)).choices(range(256), k=16 * blocks) for _ in range(prompts)]
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(generate, engine, *(request(each, 1) for each in tokens)).result()
+        # Prompts that arrive together may be computed in any order.
+        for group in filter(None, (tokens[:-1], tokens[-1:])):
+            thread.submit(generate, engine, *(request(each, 1) for each in group)).result()
     return tokens[-1]
 
 
