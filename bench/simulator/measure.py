@@ -62,7 +62,8 @@ async def measure(
         link = EngineLink(address, key, BlockNames, PATIENCE_SECONDS)
         try:
             await link.open(PATIENCE_SECONDS)
-            samples = await Timings(link, seats, effort).take()
+            timings = Timings(link, seats, effort)
+            samples = await timings.take()
         except TimeoutError:
             raise HostlessError(
                 f"The engine gave no token for {PATIENCE_SECONDS:g} s; measure a smaller model."
@@ -73,7 +74,7 @@ async def measure(
     assert offer is not None
     on_gpu = offer.fingerprint.settings["kv_layout"]["device"] == "cuda"
     costs, error = fit(samples)
-    longest = max(sample.tokens for sample in samples if sample.prompt_positions)
+    longest = len(timings.longest_prompt)
     streams = max(sample.rows // sample.steps for sample in samples)
     rate, link_source = _link_rate(offer.block_bytes, "verbs" if on_gpu else fabric)
     return Profile(

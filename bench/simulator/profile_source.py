@@ -49,7 +49,7 @@ def profile_for(spec: ClusterSpec, typed: str | None) -> Profile:
                 f"{spec.path} has engines on GPUs, and this machine has none to measure; give "
                 f"--profile a file that was measured on one, or a shipped profile ({shipped})."
             ) from None
-    log.info("Measuring %s on this machine for about a minute, into %s", options.model, path)
+    log.info("Measuring %s on this machine for a minute or two, into %s", options.model, path)
     profile = asyncio.run(measure(options, fabric, spec.folder))
     write_json(path, profile)
     return profile

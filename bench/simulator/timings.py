@@ -27,11 +27,13 @@ class Effort:
     prompt_seconds: float = 2.0
     step_seconds: float = 0.1
     window_seconds: float = 0.25  # of decoding, for one sample
+    lengthening_seconds: float = 30.0  # in all, of the longest prompt
 
 
 class _Stream:
     def __init__(self, link: EngineLink, prompt: list[int], max_tokens: int) -> None:
         self.prompt_tokens = len(prompt)
+        self.cached_tokens = 0
         self.times: list[float] = []
         self.news = asyncio.Event()
         self._final: Final | None = None
@@ -41,6 +43,7 @@ class _Stream:
 
     def on_token(self, token: Token) -> None:
         self.times.append(time.perf_counter())
+        self.cached_tokens = token.cached_tokens
         self.news.set()
 
     def on_final(self, final: Final) -> None:
@@ -64,6 +67,7 @@ class Timings:
         self._context = context_tokens(self._limits)
         self._random = random.Random(0)
         self._samples: list[Sample] = []
+        self.longest_prompt: list[int] = []
         self._submitted = 0
         if self._context < LEAST_CONTEXT:
             raise HostlessError(
@@ -78,6 +82,7 @@ class Timings:
         for _ in range(self._effort.rounds):
             await self._grow_prompts()
             await self._grow_batches()
+        await self._lengthen()
         return self._samples
 
     async def _grow_prompts(self) -> None:
@@ -86,7 +91,18 @@ class Timings:
             prompt = self._prompt(tokens)
             seconds = await self._prefill(prompt)
             await self._decode([prompt])
+            self.longest_prompt = prompt
             tokens *= 2
+
+    async def _lengthen(self) -> None:
+        """Attention's cost shows only far into a prompt. The cache keeps what was computed."""
+        more, seconds = len(self.longest_prompt) // 2, 0.0
+        while seconds < self._effort.lengthening_seconds:
+            if len(self.longest_prompt) + more + MOST_STEPS > self._context:
+                return
+            self.longest_prompt = self.longest_prompt + self._prompt(more)
+            seconds += await self._prefill(self.longest_prompt)
+            await self._decode([self.longest_prompt])
 
     async def _grow_batches(self) -> None:
         most = min(self._seats, self._limits.kv_cache_tokens // LEAST_CONTEXT)
@@ -99,9 +115,10 @@ class Timings:
         steps, began = await self._steps_once_idle(), time.perf_counter()
         stream = self._submit(prompt, 1)
         await stream.reach(1)
-        seconds, tokens = stream.times[0] - began, len(prompt)
+        seconds, tokens = stream.times[0] - began, len(prompt) - stream.cached_tokens
+        positions = tokens * (stream.cached_tokens + (tokens + 1) / 2)
         steps = await self._steps_once_idle() - steps
-        self._samples.append(Sample(seconds, steps, 1, tokens, 0, tokens * (tokens + 1) / 2))
+        self._samples.append(Sample(seconds, steps, 1, tokens, 0, positions))
         return seconds
 
     async def _decode(self, prompts: Sequence[list[int]]) -> float:

@@ -20,7 +20,7 @@ def test_a_gpu_is_measured_and_its_link_assumed(tiny_model):
         kv_cache_tokens=512,
     )
     with installed():
-        profile = asyncio.run(measure(options, "auto", effort=Effort(1, 0.01, 0.01, 0.01)))
+        profile = asyncio.run(measure(options, "auto", effort=Effort(1, *[0.01] * 4)))
     assert (profile.device, profile.max_num_batched_tokens) == ("cuda", 2048)
     assert "soft GPU" in profile.measured_on
     assert profile.sources["link"].startswith("Assumed")

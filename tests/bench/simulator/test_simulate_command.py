@@ -154,7 +154,7 @@ def test_a_profile_is_measured_on_a_real_engine_once(simulate, tmp_path, tiny_mo
     profile = read_profile(path)
     assert (profile.device, profile.max_positions) == ("cpu", 2048)
     assert "1 thread" in profile.measured_on
-    assert "up to 1024 tokens" in profile.sources["step_seconds"]
+    assert "up to 1536 tokens" in profile.sources["step_seconds"]
     assert profile.sources["link"].startswith("Measured: the mover over shm")
     assert json.loads(first.stdout)["figures"]["completed"] == 40
 
