@@ -69,7 +69,8 @@ class Backlog:
     def __iter__(self) -> Iterator[Flight]:
         return iter(self._flights)
 
-    def append(self, flight: Flight) -> None:
+    def give_place(self, flight: Flight) -> None:
+        """For a new request, which may never have to wait."""
         request = flight.request
         self._arrivals += 1
         flight.number = self._arrivals
@@ -77,10 +78,9 @@ class Backlog:
             self._tokens += len(request.prompt)
             flight.account, flight.priority = request.account, request.priority
             flight.due = self._tokens + STRETCH * len(request.prompt)
-        self.put_back(flight)
 
-    def put_back(self, flight: Flight) -> None:
-        """In the place that it had."""
+    def add(self, flight: Flight) -> None:
+        """In the place that it was given."""
         self._flights[flight] = None
         (self._lines.get(flight.account) or self._new_line(flight.account)).add(flight)
         self._on_resize()

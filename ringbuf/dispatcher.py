@@ -71,7 +71,9 @@ class Dispatcher:
         if flight.progress.submitted_at is None:
             flight.progress.submitted_at = self._clock()
         self._encode(flight, names)
-        self._backlog.append(flight)
+        self._backlog.give_place(flight)
+        if not self._start_at_once(flight):
+            self._backlog.add(flight)
         return flight
 
     def cancel(self, flight: Flight) -> None:
@@ -103,12 +105,12 @@ class Dispatcher:
             flight = self._on_device.get(index)
             if flight is None or flight.handle != (index, generation):
                 raise ChannelError("the device sent an event for an unknown request")
+            if isinstance(event, Token):
+                self._on_token(flight, event)
             if flight.pages:
                 self._pages.give_back(flight.account, flight.priority, flight.pages)
                 flight.pages = 0
-            if isinstance(event, Token):
-                self._on_token(flight, event)
-            else:
+            if isinstance(event, Final):
                 self._on_final(flight, index, event)
 
     def fail_all(self, detail: str) -> None:
@@ -132,23 +134,40 @@ class Dispatcher:
         assert flight.encoded is not None
         return flight.encoded.pages * (flight.encoded.pages <= self._pages.total)
 
+    def _within_share(self, flight: Flight) -> bool:
+        if self._policy != "priority" or not self._on_device:
+            return True
+        account, priority = flight.account, flight.priority
+        if not self._handles.within_share(account, priority, 1):
+            return False
+        return self._pages.within_share(account, priority, self._pages_for(flight))
+
     def _whose_turn(self) -> Flight | None:
         """That of the account that has the fewest requests on the device."""
         firsts = self._backlog.firsts(has_mask_slot=bool(self._free_mask_slots))
-        if self._policy != "priority":
-            return next(firsts, None)
-        entitled = (
-            flight
-            for flight in firsts
-            if self._handles.within_share(flight.account, flight.priority, 1)
-            and self._pages.within_share(flight.account, flight.priority, self._pages_for(flight))
-        )
+        entitled = filter(self._within_share, firsts)
         return min(entitled, key=lambda flight: self._handles.held_by(flight.account), default=None)
 
+    def _start_at_once(self, flight: Flight) -> bool:
+        """Most requests find nobody waiting, and the backlog's order would only delay them."""
+        if self._backlog or self._unsent or flight.request.masked:
+            return False
+        try:
+            return self._within_share(flight) and self._start(flight)
+        except ChannelError:
+            return False  # `send` meets it again, and its caller expects it
+
     def _start_next(self) -> bool:
-        """Stages the next waiting request's first record, if the credits and the ring allow."""
         flight = self._whose_turn() if self._backlog and self._free_indexes else None
-        if flight is None or (pages := self._pages_for(flight)) > self._pages.free:
+        if flight is None or not self._start(flight):
+            return False
+        self._backlog.discard(flight, sent=True)
+        self.send_mask(flight)
+        return bool(self._unsent)
+
+    def _start(self, flight: Flight) -> bool:
+        """Stages its first record, if the credits and the ring allow."""
+        if not self._free_indexes or (pages := self._pages_for(flight)) > self._pages.free:
             return False
         assert flight.encoded is not None
         assert flight.progress.submitted_at is not None
@@ -159,7 +178,6 @@ class Dispatcher:
         records = flight.encoded.records(handle, mask_slot, waited)
         if not self._channel.stage(next(records)):
             return False
-        self._backlog.discard(flight, sent=True)
         self._on_device[self._free_indexes.pop()] = self._sending = flight
         self._generation = (self._generation + 1) % 2**32
         self._handles.take(flight.account, flight.priority, 1)
@@ -168,8 +186,7 @@ class Dispatcher:
         flight.handle, flight.pages, flight.encoded = handle, pages, None
         if mask_slot:
             flight.mask_slot = self._free_mask_slots.pop()
-            self.send_mask(flight)
-        return bool(self._unsent)
+        return True
 
     def _on_token(self, flight: Flight, token: Token) -> None:
         if flight.listener is None:
@@ -205,7 +222,7 @@ class Dispatcher:
             if source := flight.request.source:  # it has long stopped computing them
                 flight.request = replace(flight.request, source=replace(source, follows=False))
             self._encode(flight)
-            self._backlog.put_back(flight)
+            self._backlog.add(flight)
             return
         if flight.progress.cached_tokens is not None:
             final = replace(final, cached_tokens=flight.progress.cached_tokens)

@@ -84,7 +84,7 @@ class EncodedRequest:
         record.bias_count = len(biases)
         if short:
             record.header.bytes = SHORT_REQUEST_BYTES
-        else:
+        elif request.priority or request.account:
             record.priority = request.priority
             record.account = zlib.crc32(request.account.encode())
         if request.score_prompt and scored + 1 < len(prompt):
@@ -95,7 +95,8 @@ class EncodedRequest:
     def records(self, handle: Handle, mask_slot: int = 0, waited: float = 0) -> Iterator[bytes]:
         record = self._record
         record.handle, record.mask_slot = handle, mask_slot
-        record.waited_ms = min(int(waited * 1000), LONGEST_WAIT_MS)
+        if waited_ms := int(waited * 1000):
+            record.waited_ms = min(waited_ms, LONGEST_WAIT_MS)
         yield ffi.buffer(record, record.header.bytes)[:]
         for start in range(0, len(self._payload), PAYLOAD_PART_BYTES):
             part = self._payload[start : start + PAYLOAD_PART_BYTES]

@@ -4,6 +4,7 @@ import pytest
 
 from hostless._native import ffi, lib
 from hostless.ringbuf.backlog import MOST_PASSES, STRETCH
+from hostless.ringbuf.channel import ChannelError
 from hostless.ringbuf.dispatcher import Dispatcher
 from hostless.ringbuf.progress import Progress
 from hostless.ringbuf.records import End, Final
@@ -144,3 +145,16 @@ def test_an_engine_of_an_earlier_release_gets_the_record_that_it_knows():
     link = Connection(None)
     link.submit(account="a", priority=5)
     assert (link.sent[0].header.bytes, link.sent[0].priority) == (120, 0)
+
+
+def test_a_broken_channel_fails_the_send_and_not_the_submit():
+    def stage(record):
+        raise ChannelError("the peer is gone")
+
+    link, finals = Connection(), []
+    link.stage, link.on_final = stage, finals.append
+    link.dispatcher.submit(request([1], 1), link)
+    with pytest.raises(ChannelError):
+        link.dispatcher.send()
+    link.dispatcher.fail_all("gone")
+    assert [final.reason for final in finals] == [End.LINK_LOST]
