@@ -13,6 +13,8 @@ from support.clients import text_of
 from support.processes import Engine, Frontend, Serve, free_port, run_hostless
 from support.relays import tcp_port_of
 
+pytestmark = pytest.mark.slow
+
 
 def listening(*processes):
     connections = [each for process in processes for each in process.net_connections("inet")]
@@ -59,7 +61,6 @@ def test_verbs_without_a_device_says_what_to_do(command, flags):
     assert "no RDMA device; load its adapter's driver" in complaint_of(*command, *flags)
 
 
-@pytest.mark.slow
 def test_a_machine_without_libibverbs_serves_by_the_best_fabric_that_both_ends_allow(
     tiny_model, without_libibverbs
 ):
@@ -77,7 +78,6 @@ def test_a_machine_without_libibverbs_serves_by_the_best_fabric_that_both_ends_a
         assert "Fabrics: tcp on port " in tcp_alone.output()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("offered", "wanted"), [("shm", "tcp"), ("tcp", "shm")])
 def test_ends_with_no_fabric_in_common_are_told_so(tiny_model, offered, wanted):
     with Engine(tiny_model, "--threads", 1, "--fabric", offered) as engine:

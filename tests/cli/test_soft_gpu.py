@@ -10,6 +10,8 @@ from hostless.testbed.tiny_models import write_tiny_model
 from support.processes import run_hostless
 from support.soft_gpu import built
 
+pytestmark = pytest.mark.slow
+
 DESCRIBE = """
 import os
 from hostless.gpu_runtime.cuda.driver import Gpu

@@ -31,6 +31,8 @@ from hostless.errors import HostlessError
 from support.keepers import SECRET, Machine, frontend, listener, local_address, pool, stand_in_etcd
 from support.processes import HOSTLESS, PATIENCE, gone, run_hostless, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def machine(tmp_path):
@@ -56,7 +58,6 @@ def test_a_machine_that_never_ran_anything_is_down_and_stays_untouched(machine):
     assert not machine.home.exists()
 
 
-@pytest.mark.slow
 def test_a_killed_keeper_leaves_no_orphan_and_the_next_one_takes_over(machine, tmp_path):
     report = machine.start(pool())
     psutil.Process(report.roles[0].pid).suspend()
@@ -100,7 +101,6 @@ def test_a_launch_that_is_never_confirmed_is_undone(machine):
     assert any("not confirmed in 0.2 s" in line for line in machine.log("keeper"))
 
 
-@pytest.mark.slow
 def test_a_confirmed_launch_outlasts_that_limit(folder, tmp_path):
     async def live():
         folder.create()
@@ -139,7 +139,6 @@ def test_a_detached_keeper_that_is_never_started_leaves(machine, folder):
     assert not machine.remains()
 
 
-@pytest.mark.slow
 def test_a_jobs_keeper_waits_checks_in_its_own_environment_and_stops_on_sigterm(machine, tmp_path):
     duty, env = stand_in_etcd(tmp_path, "")
     env = machine.env | env | {"SLURMD_NODENAME": "n1"}
@@ -157,7 +156,6 @@ def test_a_jobs_keeper_waits_checks_in_its_own_environment_and_stops_on_sigterm(
     assert not machine.remains()
 
 
-@pytest.mark.slow
 def test_a_role_that_dies_during_a_stop_is_not_restarted(machine, tmp_path):
     duty, env = stand_in_etcd(tmp_path, "")
     report = machine.start(duty, pool(), env=env)

@@ -19,6 +19,8 @@ from hostless.frontends.client.fields import CHAT_KEYWORDS, GENERATE_KEYWORDS
 from hostless.frontends.client.options import EngineKeywords
 from support.processes import PATIENCE, gone, wait_until
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = {"device": "cpu", "threads": 1, "max_model_len": 1024}
 ENDLESS = {"max_tokens": 1000, "ignore_eos": True}
 SCRIPT = f"""
@@ -123,7 +125,6 @@ def test_an_end_fails_the_running_call_and_later_ones(tiny_model, started, runs,
     assert not started()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fork", ["exits", "lingers"])
 def test_a_scripts_engine_ends_with_it_and_not_with_its_fork(tiny_model, tmp_path, fork):
     """It has no `__main__` guard and no `close()`. If its fork lingers, it is killed."""

@@ -8,6 +8,8 @@ from hostless.gpu_runtime.cpu.build import usable_builds
 from support.engines import hosted
 from support.links import generate, request
 
+pytestmark = pytest.mark.slow
+
 # The seeds are fixed, so this is the chance that a correct change to the sampler trips one test.
 SIGNIFICANCE = 1e-4
 REQUESTS, LENGTH = 100, 300
@@ -56,7 +58,6 @@ def draws(engine, requests):
         pytest.param(
             (size, build),
             id=f"{size}-{build.name}",
-            marks=() if (size, build) == (401, BUILDS[0]) else pytest.mark.slow,
         )
         for size in (401, 5003)
         for build in BUILDS

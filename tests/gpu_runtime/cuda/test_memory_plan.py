@@ -15,6 +15,8 @@ from hostless.gpu_runtime.models.load import load_model
 from hostless.gpu_runtime.options import EngineOptions
 from hostless.kernels.step import Chip
 
+pytestmark = pytest.mark.slow
+
 H100 = Chip("H100", capability=90, multiprocessors=132, shared_bytes=227 * 1024)
 H100_BYTES = 81_559 * 2**20
 CONTEXT_BYTES = GIB // 2
