@@ -55,10 +55,7 @@ def draws(engine, requests):
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(
-            (size, build),
-            id=f"{size}-{build.name}",
-        )
+        pytest.param((size, build), id=f"{size}-{build.name}")
         for size in (401, 5003)
         for build in BUILDS
     ],
